@@ -1,0 +1,136 @@
+// Package ci knows the place where the tool runs: GitHub Actions, GitLab CI or a terminal.
+package ci
+
+import (
+	"encoding/json"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Platform is a CI system. The zero value is none that the tool knows.
+type Platform string
+
+// The platforms. Their names are also the values of the input git-host.
+const (
+	GitHub Platform = "github"
+	GitLab Platform = "gitlab"
+)
+
+// Env is a process's environment.
+type Env map[string]string
+
+// NewEnv reads the result of os.Environ.
+func NewEnv(environ []string) Env {
+	env := make(Env, len(environ))
+	for _, entry := range environ {
+		name, value, _ := strings.Cut(entry, "=")
+		env[name] = value
+	}
+	return env
+}
+
+// Get returns a variable without the space around it.
+func (e Env) Get(name string) string { return strings.TrimSpace(e[name]) }
+
+// Job is what the CI job's environment offers. Outside CI only Env is set.
+type Job struct {
+	Env      Env
+	InCI     bool // also on platforms that the tool does not know
+	Platform Platform
+
+	ServerURL  string // the web address of the job's Git host
+	APIURL     string
+	CAFile     string // the host's certificate chain, on GitLab
+	Repository string // team/repo
+	RunID      string // the workflow run or pipeline
+	Workspace  string
+	Token      string // ends with the job; on GitHub it arrives as the input job-token
+
+	PullRequest    int    // the pull or merge request that the job runs for, or 0
+	PullRequestRef string // that request's head in the repository
+	// PullRequestRepository is the team/repo that the request wants to merge into.
+	PullRequestRepository string
+}
+
+// Detect reads the job from the environment.
+func Detect(env Env) Job {
+	switch {
+	case env.Get("GITHUB_ACTIONS") == "true":
+		return gitHubJob(env)
+	case env.Get("GITLAB_CI") == "true":
+		return gitLabJob(env)
+	}
+	otherCI := !slices.Contains([]string{"", "false", "0"}, strings.ToLower(env.Get("CI")))
+	return Job{Env: env, InCI: otherCI || env.Get("JENKINS_URL") != "" || env.Get("TF_BUILD") != ""}
+}
+
+var pullRef = regexp.MustCompile(`^refs/pull/(\d+)/`)
+
+func gitHubJob(env Env) Job {
+	job := Job{
+		Env: env, InCI: true, Platform: GitHub,
+		ServerURL:  strings.TrimRight(env.Get("GITHUB_SERVER_URL"), "/"),
+		APIURL:     strings.TrimRight(env.Get("GITHUB_API_URL"), "/"),
+		Repository: env.Get("GITHUB_REPOSITORY"),
+		RunID:      env.Get("GITHUB_RUN_ID"),
+		Workspace:  env.Get("GITHUB_WORKSPACE"),
+	}
+	if match := pullRef.FindStringSubmatch(env.Get("GITHUB_REF")); match != nil {
+		job.PullRequest, _ = strconv.Atoi(match[1])
+	} else if strings.HasPrefix(env.Get("GITHUB_EVENT_NAME"), "pull_request") {
+		// pull_request_target runs at the base's ref, so only the event has the number.
+		var event struct {
+			PullRequest struct {
+				Number int    `json:"number"`
+				State  string `json:"state"`
+			} `json:"pull_request"`
+		}
+		data, err := os.ReadFile(env.Get("GITHUB_EVENT_PATH"))
+		if err == nil && json.Unmarshal(data, &event) == nil && event.PullRequest.State != "closed" {
+			job.PullRequest = event.PullRequest.Number
+		}
+	}
+	if job.PullRequest != 0 {
+		job.PullRequestRef = "refs/pull/" + strconv.Itoa(job.PullRequest) + "/head"
+		job.PullRequestRepository = job.Repository
+	}
+	return job
+}
+
+func gitLabJob(env Env) Job {
+	job := Job{
+		Env: env, InCI: true, Platform: GitLab,
+		ServerURL:  strings.TrimRight(env.Get("CI_SERVER_URL"), "/"),
+		APIURL:     strings.TrimRight(env.Get("CI_API_V4_URL"), "/"),
+		CAFile:     env.Get("CI_SERVER_TLS_CA_FILE"),
+		Repository: env.Get("CI_PROJECT_PATH"),
+		RunID:      env.Get("CI_PIPELINE_ID"),
+		Workspace:  env.Get("CI_PROJECT_DIR"),
+		Token:      env.Get("CI_JOB_TOKEN"),
+	}
+	if number, err := strconv.Atoi(env.Get("CI_MERGE_REQUEST_IID")); err == nil {
+		job.PullRequest = number
+		job.PullRequestRef = "refs/merge-requests/" + strconv.Itoa(number) + "/head"
+		if job.PullRequestRepository = env.Get("CI_MERGE_REQUEST_PROJECT_PATH"); job.PullRequestRepository == "" {
+			job.PullRequestRepository = job.Repository
+		}
+	}
+	return job
+}
+
+// RepositoryURL returns the address of the job's repository, or nothing.
+func (j Job) RepositoryURL() string {
+	if j.ServerURL == "" || j.Repository == "" {
+		return ""
+	}
+	return j.ServerURL + "/" + j.Repository + ".git"
+}
+
+// Ephemeral reports whether a token dies with a CI job or within the hour: the
+// job's own, any GitLab job token, or a GitHub App's installation token.
+func (j Job) Ephemeral(token string) bool {
+	return token != "" && (token == j.Token || strings.HasPrefix(token, "ghs_") || strings.HasPrefix(token, "glcbt-"))
+}

@@ -1,0 +1,64 @@
+package config
+
+func clusterInputs(c *Cluster) []Input {
+	return []Input{
+		{Name: "kubeconfig-from", Default: "file",
+			Value: choice(&c.From, "file", "token", "in-cluster", "terraform", "gitlab-artifact", "gitlab-secure-file",
+				"github-artifact", "rancher", "scaleway", "aks", "eks", "gke", "doks", "none"),
+			Help: "Where the kubeconfig comes from. With none, plan looks at Git only."},
+		{Name: "kubeconfig", Value: verbatim(&c.Kubeconfig), Otherwise: "in a terminal $KUBECONFIG, then ~/.kube/config; in CI none",
+			Help: "The kubeconfig, its base64 or its path. For an artifact or a secure file, the file's name."},
+		{Name: "kube-context", Value: line(&c.Context), Otherwise: "the current or only one",
+			Help: "The kubeconfig's context to use."},
+		{Name: "kubeconfig-out", Value: line(&c.KubeconfigOut),
+			Help: "Where to write the kubeconfig for later steps, with mode 0600."},
+		{Name: "trust-kubeconfig", Value: boolean(&c.TrustKubeconfig), Default: "false",
+			Help: "Let a downloaded kubeconfig run programs and read local files."},
+		{Name: "kube-server", Value: webAddress(&c.Server),
+			Help: "The API server's URL, for kubeconfig-from: token."},
+		{Name: "kube-token", Value: line(&c.Token), Secret: true,
+			Help: "The bearer token, for kubeconfig-from: token."},
+		{Name: "kube-ca", Value: certificates(&c.CA),
+			Help: "The API server's CA, for kubeconfig-from: token: PEM, its base64 or a path."},
+		{Name: "cluster", Value: line(&c.Name),
+			Help: "The cluster's name or id at its source. For terraform, an output's name or a resource's address."},
+		{Name: "cluster-region", Value: line(&c.Region), Otherwise: "the vendor's usual variable",
+			Help: "The cluster's region or zone."},
+		{Name: "rancher-url", Value: webAddress(&c.RancherURL),
+			Help: "Rancher's address."},
+		{Name: "rancher-token", Value: line(&c.RancherToken), Secret: true,
+			Help: "A Rancher API token."},
+		{Name: "rancher-ca", Value: certificates(&c.RancherCA),
+			Help: "Rancher's private CA: PEM, its base64 or a path."},
+		{Name: "terraform-state", Value: line(&c.TerraformState),
+			Help: "A path, an HTTP backend's URL, or gitlab:<name>."},
+		{Name: "oidc-token", Value: line(&c.OIDCToken), Secret: true, Otherwise: "on GitHub, the job's",
+			Help: "The job's OIDC token, for keyless login to Azure, AWS or Google."},
+		{Name: "artifact", Value: line(&c.Artifact),
+			Help: "The name of the GitHub artifact, or of the GitLab job that made it."},
+		{Name: "artifact-ref", Value: line(&c.ArtifactRef), Otherwise: "this run or pipeline",
+			Help: "Take the latest artifact of this branch or tag."},
+		{Name: "kubeconfig-project", Value: line(&c.Project), Otherwise: "the job's",
+			Help: "The project or repository from which artifacts, secure files and state are read."},
+		{Name: "kubeconfig-project-token", Value: line(&c.ProjectToken), Secret: true, Otherwise: "the job's token",
+			Help: "The token for kubeconfig-project."},
+		{Name: "wait-for-cluster", Value: duration(&c.Wait), Default: "0s",
+			Help: "How long an absent cluster may take to appear, on top of timeout."},
+		{Name: "if-no-cluster", Value: either(&c.ContinueIfAbsent, "continue", "fail"), Otherwise: "continue for plan, else fail",
+			Help: "What to do when the cluster is absent."},
+	}
+}
+
+// checkCluster reports the inputs that the kubeconfig's source cannot do without.
+func (l *loader) checkCluster() {
+	c := l.config
+	if !l.given["if-no-cluster"] {
+		c.Cluster.ContinueIfAbsent = c.Command == CommandPlan
+	}
+	if c.Cluster.From == "none" && c.Command != CommandPlan {
+		l.fail("kubeconfig-from", "none is only for plan: %s needs a cluster", c.Command)
+	}
+	if c.Command == CommandKubeconfig {
+		l.require("kubeconfig-out", "by the kubeconfig command")
+	}
+}

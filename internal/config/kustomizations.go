@@ -1,0 +1,126 @@
+package config
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Kustomization is an entry of the input kustomizations.
+type Kustomization struct {
+	Name      string
+	Path      string // as Git.Path
+	DependsOn []Dependency
+	// Spec holds the other fields. Their shape is the release's, whose CRD checks them.
+	Spec map[string]any
+}
+
+// Dependency is an entry of dependsOn. It may be written as the bare name.
+type Dependency struct {
+	Name      string `json:"name"`
+	Namespace string `json:"namespace,omitempty"`
+	ReadyExpr string `json:"readyExpr,omitempty"`
+}
+
+// UnmarshalJSON accepts a name or Flux's form.
+func (d *Dependency) UnmarshalJSON(data []byte) error {
+	type plain Dependency
+	if json.Unmarshal(data, &d.Name) != nil {
+		decoder := json.NewDecoder(strings.NewReader(string(data)))
+		decoder.DisallowUnknownFields()
+		if err := decoder.Decode((*plain)(d)); err != nil {
+			return fmt.Errorf("dependsOn: %w", err)
+		}
+	}
+	d.Name = strings.ToLower(strings.TrimSpace(d.Name))
+	return nil
+}
+
+func parseKustomizations(content string) ([]Kustomization, error) {
+	items, err := decodeList(content, "kustomizations")
+	if err != nil {
+		return nil, err
+	}
+	var all []Kustomization
+	for i, item := range items {
+		k, err := parseKustomization(item)
+		if err != nil {
+			return nil, fmt.Errorf("entry %d: %s", i+1, strings.ReplaceAll(err.Error(), "json: ", ""))
+		}
+		if slices.ContainsFunc(all, func(other Kustomization) bool { return other.Name == k.Name }) {
+			return nil, fmt.Errorf("the name %q is used twice", k.Name)
+		}
+		all = append(all, k)
+	}
+	return all, nil
+}
+
+func parseKustomization(item json.RawMessage) (k Kustomization, err error) {
+	var known struct {
+		Name      string       `json:"name"`
+		Path      string       `json:"path"`
+		DependsOn []Dependency `json:"dependsOn"`
+	}
+	if err := errors.Join(json.Unmarshal(item, &known), json.Unmarshal(item, &k.Spec)); err != nil {
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			return k, fmt.Errorf("%s cannot be a %s", wrong.Field, wrong.Value)
+		}
+		return k, err
+	}
+	for key := range k.Spec {
+		if slices.Contains([]string{"name", "path", "dependson"}, strings.ToLower(key)) {
+			delete(k.Spec, key)
+		}
+	}
+	if known.Name == "" || known.Path == "" {
+		return k, errors.New("needs a name and a path")
+	}
+	if k.Name, err = parseLabel(strings.TrimSpace(known.Name)); err != nil {
+		return k, err
+	}
+	k.DependsOn = known.DependsOn
+	k.Path, err = CleanPath(strings.TrimSpace(known.Path))
+	return k, err
+}
+
+// checkKustomizations refuses a name that Flux's root has, and a dependency cycle.
+func (l *loader) checkKustomizations() {
+	namespace := l.config.Flux.Namespace
+	needs := map[string][]string{}
+	for _, k := range l.config.Sync.Kustomizations {
+		if k.Name == namespace {
+			l.fail("kustomizations", "the name %q is taken by Flux's own Kustomization", k.Name)
+		}
+		for _, d := range k.DependsOn {
+			if d.Namespace == "" || d.Namespace == namespace {
+				needs[k.Name] = append(needs[k.Name], d.Name)
+			}
+		}
+	}
+	cleared := map[string]bool{}
+	var cycleFrom func(trail []string) []string
+	cycleFrom = func(trail []string) []string {
+		name := trail[len(trail)-1]
+		if first := slices.Index(trail, name); first < len(trail)-1 {
+			return trail[first:]
+		}
+		if cleared[name] {
+			return nil
+		}
+		for _, next := range needs[name] {
+			if cycle := cycleFrom(append(trail, next)); cycle != nil {
+				return cycle
+			}
+		}
+		cleared[name] = true
+		return nil
+	}
+	for _, k := range l.config.Sync.Kustomizations {
+		if cycle := cycleFrom([]string{k.Name}); cycle != nil {
+			l.fail("kustomizations", "dependsOn forms a cycle: %s", strings.Join(cycle, " -> "))
+			return
+		}
+	}
+}

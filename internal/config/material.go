@@ -1,0 +1,122 @@
+package config
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"regexp"
+	"strings"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/fluxstrap/fluxstrap/internal/pasted"
+)
+
+// MaxInput is the size limit of an input, and of a file that one names.
+const MaxInput = 1 << 20
+
+// material is an input that takes content, its base64 or a path. Its errors
+// never repeat the value, which may be a mangled secret.
+func material(field *[]byte, what string, looksRight func(string) bool, check func(string) error) Value {
+	set := func(raw string) error {
+		content, ok := pasted.Unwrap([]byte(raw), looksRight)
+		if path := trim(raw); !ok && pasted.CouldBePath(path) {
+			data, err := pasted.ReadFile(path, MaxInput)
+			if pathErr, isPath := errors.AsType[*fs.PathError](err); isPath {
+				return fmt.Errorf("is neither %s nor the path of a readable file (%w)", what, pathErr.Err)
+			} else if err != nil {
+				return err
+			}
+			content, ok = pasted.Unwrap(data, looksRight)
+		}
+		if !ok {
+			return fmt.Errorf("is not %s", what)
+		}
+		content = trimLines(refoldPEM(content))
+		*field = []byte(content)
+		return check(content)
+	}
+	return Value{set: set, content: func() string { return string(*field) }}
+}
+
+func trimLines(content string) string {
+	var out strings.Builder
+	for line := range strings.Lines(content) {
+		out.WriteString(strings.TrimSpace(line) + "\n")
+	}
+	return out.String()
+}
+
+var flatPEM = regexp.MustCompile(`(-----BEGIN [A-Z ]+-----) ([A-Za-z0-9+/= ]+) (-----END [A-Z ]+-----) ?`)
+
+// refoldPEM restores line ends that an unquoted shell variable turned into spaces.
+func refoldPEM(content string) string {
+	if !flatPEM.MatchString(content) {
+		return content
+	}
+	return pasted.Dedent(flatPEM.ReplaceAllStringFunc(content, func(block string) string {
+		parts := flatPEM.FindStringSubmatch(block)
+		return parts[1] + "\n" + strings.Join(strings.Fields(parts[2]), "\n") + "\n" + parts[3] + "\n"
+	}))
+}
+
+var sshPublicKey = regexp.MustCompile(`(^|\s)(ssh-|ecdsa-sha2-|sk-)\S+\s+AAAA`)
+
+func armoredOrPublic(s string) bool {
+	return strings.Contains(s, "BEGIN ") || strings.HasPrefix(s, "PuTTY-User-Key") || sshPublicKey.MatchString(s)
+}
+
+func privateKey(field *[]byte) Value {
+	return material(field, "a private key", armoredOrPublic, func(s string) error {
+		switch {
+		case strings.Contains(s, "PRIVATE KEY"):
+			return nil
+		case strings.HasPrefix(s, "PuTTY"):
+			return errors.New("is a PuTTY key: convert it with `puttygen key.ppk -O private-openssh`")
+		case strings.Contains(s, "PUBLIC KEY"), sshPublicKey.MatchString(s):
+			return errors.New("is a public key: give the private one, which starts with -----BEGIN")
+		}
+		return errors.New("is not a private key")
+	})
+}
+
+func certificates(field *[]byte) Value {
+	return material(field, "a PEM certificate", armoredOrPublic, func(s string) error {
+		if !x509.NewCertPool().AppendCertsFromPEM([]byte(s)) {
+			return errors.New("holds no readable PEM certificate")
+		}
+		return nil
+	})
+}
+
+func knownHosts(field *[]byte) Value {
+	return material(field, "a known_hosts line", sshPublicKey.MatchString, func(s string) error {
+		for i, line := range strings.Split(s, "\n") {
+			if line == "" || line[0] == '#' {
+				continue
+			}
+			if _, _, _, _, _, err := ssh.ParseKnownHosts([]byte(line)); err != nil {
+				return fmt.Errorf("line %d is not \"host type key\", as ssh-keyscan prints it", i+1)
+			}
+		}
+		return nil
+	})
+}
+
+var (
+	ageAny    = regexp.MustCompile(`AGE-SECRET-KEY-|^age1[a-z0-9]{58}`)
+	ageSecret = regexp.MustCompile(`(?m)^AGE-SECRET-KEY-(PQ-)?1[A-Z0-9]{58}$`)
+)
+
+func ageKey(field *[]byte) Value {
+	return material(field, "an age key", ageAny.MatchString, func(s string) error {
+		switch {
+		case ageSecret.MatchString(s):
+			return nil
+		case strings.HasPrefix(s, "age1"):
+			return errors.New("is a public key: give the private one, which starts with AGE-SECRET-KEY-")
+		}
+		return errors.New("is not a whole age key")
+	})
+}

@@ -1,0 +1,178 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/fluxstrap/fluxstrap/internal/giturl"
+	"github.com/fluxstrap/fluxstrap/internal/pasted"
+	"github.com/fluxstrap/fluxstrap/internal/suggest"
+)
+
+// Value is the type of an input, bound to a field of a Config.
+type Value struct {
+	Boolean bool
+	Choices []string
+	set     func(raw string) error
+	// content returns what was read, where that can differ from what was given.
+	content func() string
+}
+
+func trim(raw string) string { return strings.TrimSpace(pasted.Text([]byte(raw))) }
+
+func parsed[T any](field *T, parse func(string) (T, error)) Value {
+	return Value{set: func(raw string) error {
+		value, err := parse(trim(raw))
+		if err == nil {
+			*field = value
+		}
+		return err
+	}}
+}
+
+func verbatim(field *string) Value {
+	return Value{set: func(raw string) error { *field = raw; return nil }}
+}
+
+func text(field *string) Value {
+	return parsed(field, func(s string) (string, error) { return s, nil })
+}
+
+// password keeps spaces, which may be part of it, but not the line end of `echo`.
+func password(field *string) Value {
+	return Value{set: func(raw string) error { *field = strings.TrimRight(raw, "\r\n"); return nil }}
+}
+
+func line(field *string) Value {
+	return parsed(field, func(s string) (string, error) {
+		if strings.ContainsFunc(s, unicode.IsControl) {
+			return "", errors.New("must be one line of text")
+		}
+		return s, nil
+	})
+}
+
+func number(field *string) Value {
+	return parsed(field, func(s string) (string, error) {
+		if _, err := strconv.ParseUint(s, 10, 63); err != nil {
+			return "", fmt.Errorf("%q is not a number", s)
+		}
+		return s, nil
+	})
+}
+
+func parseBoolean(s string) (bool, error) {
+	switch strings.ToLower(s) {
+	case "true", "yes", "on", "1":
+		return true, nil
+	case "false", "no", "off", "0":
+		return false, nil
+	}
+	return false, fmt.Errorf("%q is neither true nor false", s)
+}
+
+func boolean(field *bool) Value {
+	value := parsed(field, parseBoolean)
+	value.Boolean = true
+	return value
+}
+
+func parseChoice(s string, choices []string) (string, error) {
+	if name := strings.ReplaceAll(strings.ToLower(s), "_", "-"); slices.Contains(choices, name) {
+		return name, nil
+	}
+	return "", fmt.Errorf("%q is not one of %s.%s", s, strings.Join(choices, ", "), suggest.DidYouMean(s, choices))
+}
+
+func choice(field *string, choices ...string) Value {
+	value := parsed(field, func(s string) (string, error) { return parseChoice(s, choices) })
+	value.Choices = choices
+	return value
+}
+
+// either is a choice of two words for true and false.
+func either(field *bool, yes, no string) Value {
+	choices := []string{yes, no}
+	value := parsed(field, func(s string) (bool, error) {
+		chosen, err := parseChoice(s, choices)
+		return chosen == yes, err
+	})
+	value.Choices = choices
+	return value
+}
+
+func autoOrBoolean(field *string) Value {
+	choices := []string{"auto", "true", "false"}
+	value := parsed(field, func(s string) (string, error) {
+		if b, err := parseBoolean(s); err == nil {
+			return strconv.FormatBool(b), nil
+		}
+		return parseChoice(s, choices)
+	})
+	value.Choices = choices
+	return value
+}
+
+func parseDuration(s string) (time.Duration, error) {
+	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(s, " ", "")))
+	if err != nil || d < 0 {
+		return 0, fmt.Errorf("%q is not a duration: write it with a unit, as 90s, 5m or 1h", s)
+	}
+	return d, nil
+}
+
+func duration(field *time.Duration) Value { return parsed(field, parseDuration) }
+
+func positiveDuration(field *time.Duration) Value {
+	return parsed(field, func(s string) (time.Duration, error) {
+		d, err := parseDuration(s)
+		if err == nil && d == 0 {
+			err = errors.New("must be longer than zero")
+		}
+		return d, err
+	})
+}
+
+// list takes items apart at commas, spaces or line ends, also in YAML's or JSON's list form.
+func list(field *[]string, parseItem func(string) (string, error)) Value {
+	return parsed(field, func(s string) ([]string, error) {
+		var items []string
+		separator := func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`,[]"'`, r) }
+		for word := range strings.FieldsFuncSeq(s, separator) {
+			if word == "-" {
+				continue
+			}
+			item, err := parseItem(word)
+			if err != nil {
+				return nil, err
+			}
+			if !slices.Contains(items, item) {
+				items = append(items, item)
+			}
+		}
+		return items, nil
+	})
+}
+
+func repository(field *giturl.URL) Value { return parsed(field, giturl.Parse) }
+
+func objectName(field *string) Value { return parsed(field, parseDomain) }
+
+func webAddress(field *string) Value {
+	return parsed(field, func(s string) (string, error) {
+		if !strings.Contains(s, "://") {
+			s = "https://" + s
+		}
+		u, err := url.Parse(s)
+		if err != nil || u.Host == "" || u.User != nil || (u.Scheme != "https" && u.Scheme != "http") {
+			return "", errors.New("is not a web address: write it as https://host, without a user or password")
+		}
+		return strings.TrimRight(u.String(), "/"), nil
+	})
+}

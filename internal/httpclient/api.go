@@ -1,0 +1,122 @@
+package httpclient
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+)
+
+// API calls one REST service with one set of credentials.
+type API struct {
+	Client *http.Client
+	Base   string      // scheme, host and path prefix
+	Header http.Header // sent with every request, and only to Base's origin
+}
+
+// StatusError is a reply outside 2xx.
+type StatusError struct {
+	Method, URL string // the URL has no query, which may be a signature
+	Code        int
+	Body        string // the start of it; untrusted text
+}
+
+func (e *StatusError) Error() string {
+	return strings.TrimSuffix(fmt.Sprintf("%s %s: %d %s: %s", e.Method, e.URL, e.Code, http.StatusText(e.Code), e.Body), ": ")
+}
+
+// StatusOf returns the code of the StatusError in err, or 0.
+func StatusOf(err error) int {
+	if status, ok := errors.AsType[*StatusError](err); ok {
+		return status.Code
+	}
+	return 0
+}
+
+// Open sends a request and returns a 2xx reply, which the caller closes. The
+// target is a path below Base or a URL of the same origin. A body of
+// url.Values goes as a form, and any other but nil as JSON.
+func (a API) Open(ctx context.Context, method, target string, body any) (*http.Response, error) {
+	request, err := a.request(ctx, method, target, body)
+	if err != nil {
+		return nil, err
+	}
+	response, err := a.Client.Do(request)
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
+		urlErr.URL, _, _ = strings.Cut(urlErr.URL, "?")
+	}
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode/100 != 2 {
+		defer func() { _ = response.Body.Close() }()
+		const maxQuoted = 2 << 10
+		start, _ := io.ReadAll(io.LimitReader(response.Body, maxQuoted))
+		words := strings.Fields(string(start))
+		if len(start) == maxQuoted && len(words) > 0 {
+			words = words[:len(words)-1] // half a secret would not be masked
+		}
+		return nil, &StatusError{method, withoutQuery(request.URL), response.StatusCode, strings.Join(words, " ")}
+	}
+	return response, nil
+}
+
+func (a API) request(ctx context.Context, method, target string, body any) (*http.Request, error) {
+	if target == "" || strings.HasPrefix(target, "/") {
+		target = strings.TrimRight(a.Base, "/") + target
+	}
+	var content []byte
+	contentType := "application/json"
+	if form, ok := body.(url.Values); ok {
+		content, contentType = []byte(form.Encode()), "application/x-www-form-urlencoded"
+	} else if body != nil {
+		var err error
+		if content, err = json.Marshal(body); err != nil {
+			return nil, err
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, method, target, bytes.NewReader(content))
+	if err != nil {
+		return nil, err
+	}
+	if base, err := url.Parse(a.Base); err != nil || !sameOrigin(base, request.URL) {
+		return nil, fmt.Errorf("refused to send the credentials of %s to %s", a.Base, request.URL.Host)
+	}
+	request.Header.Set("User-Agent", "fluxstrap")
+	if body != nil {
+		request.Header.Set("Content-Type", contentType)
+	}
+	for name, values := range a.Header {
+		request.Header[name] = values
+	}
+	return request, nil
+}
+
+var nextLink = regexp.MustCompile(`<([^>]+)>[^,<]*;\s*rel="?next\b`)
+
+// JSON sends a request as Open does and decodes the reply into out, unless
+// that is nil. It returns the next page's URL if a Link header names one.
+func (a API) JSON(ctx context.Context, method, target string, body, out any) (next string, err error) {
+	response, err := a.Open(ctx, method, target, body)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if out != nil {
+		if err := json.NewDecoder(response.Body).Decode(out); err != nil {
+			return "", fmt.Errorf("%s %s: malformed reply: %w", method, withoutQuery(response.Request.URL), err)
+		}
+	}
+	if match := nextLink.FindStringSubmatch(strings.Join(response.Header.Values("Link"), ",")); match != nil {
+		next = match[1]
+	}
+	return next, nil
+}
+
+func withoutQuery(u *url.URL) string { return u.Scheme + "://" + u.Host + u.EscapedPath() }

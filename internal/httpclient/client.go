@@ -1,0 +1,115 @@
+// Package httpclient is the one way out over HTTP: time-outs, retries, proxies,
+// safe redirects and size limits.
+package httpclient
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+// DefaultMaxBody is the limit on a reply unless Options sets another.
+const DefaultMaxBody = 16 << 20
+
+// Options configure a client.
+type Options struct {
+	CA      []byte // PEM, trusted beside the system's roots
+	MaxBody int64  // reading more of a reply fails with *TooLargeError
+}
+
+// New returns a client that obeys the proxy variables, retries as Retry does,
+// and sends no credentials across a redirect to another origin.
+func New(options Options) (*http.Client, error) {
+	transport := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{KeepAlive: 15 * time.Second}).DialContext,
+		ForceAttemptHTTP2:   true,
+		IdleConnTimeout:     time.Minute,
+		MaxIdleConnsPerHost: 8,
+	}
+	if len(options.CA) > 0 {
+		roots, err := x509.SystemCertPool()
+		if err != nil {
+			roots = x509.NewCertPool()
+		}
+		if !roots.AppendCertsFromPEM(options.CA) {
+			return nil, errors.New("the CA holds no PEM certificate")
+		}
+		transport.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
+	}
+	if options.MaxBody == 0 {
+		options.MaxBody = DefaultMaxBody
+	}
+	return &http.Client{Transport: limited{Retry(transport), options.MaxBody}, CheckRedirect: checkRedirect}, nil
+}
+
+// checkRedirect is stricter than Go, which keeps Authorization for another
+// port or a subdomain, and vendors' own token headers for any host.
+func checkRedirect(next *http.Request, via []*http.Request) error {
+	const maxRedirects = 10
+	first := via[0].URL
+	switch {
+	case len(via) >= maxRedirects:
+		return fmt.Errorf("stopped after %d redirects", maxRedirects)
+	case first.Scheme == "https" && next.URL.Scheme != "https":
+		return errors.New("refused a redirect from https to " + next.URL.Scheme)
+	case sameOrigin(first, next.URL):
+		return nil
+	case next.Body != nil && next.Body != http.NoBody:
+		return errors.New("refused to send a request's body on to " + next.URL.Host)
+	}
+	kept := http.Header{}
+	for _, name := range []string{"Accept", "User-Agent", "Git-Protocol"} {
+		if value := next.Header.Get(name); value != "" {
+			kept.Set(name, value)
+		}
+	}
+	next.Header = kept
+	return nil
+}
+
+func sameOrigin(a, b *url.URL) bool { return a.Scheme == b.Scheme && a.Host == b.Host }
+
+// TooLargeError is the refusal of a reply past its limit.
+type TooLargeError struct{ Limit int64 }
+
+func (e *TooLargeError) Error() string {
+	return fmt.Sprintf("the reply is larger than the limit of %d MiB", e.Limit>>20)
+}
+
+type limited struct {
+	next http.RoundTripper
+	max  int64
+}
+
+func (l limited) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := l.next.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	if response.ContentLength > l.max {
+		_ = response.Body.Close()
+		return nil, &TooLargeError{l.max}
+	}
+	response.Body = &limitedBody{ReadCloser: response.Body, max: l.max}
+	return response, nil
+}
+
+type limitedBody struct {
+	io.ReadCloser
+	read, max int64
+}
+
+func (b *limitedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if b.read += int64(n); b.read > b.max {
+		return 0, &TooLargeError{b.max}
+	}
+	return n, err
+}
