@@ -46,7 +46,7 @@ func New(options Options) (*http.Client, error) {
 	if options.MaxBody == 0 {
 		options.MaxBody = DefaultMaxBody
 	}
-	return &http.Client{Transport: limited{Retry(transport), options.MaxBody}, CheckRedirect: checkRedirect}, nil
+	return &http.Client{Transport: Limit(Retry(transport), options.MaxBody), CheckRedirect: checkRedirect}, nil
 }
 
 // checkRedirect is stricter than Go, which keeps Authorization for another
@@ -82,6 +82,9 @@ type TooLargeError struct{ Limit int64 }
 func (e *TooLargeError) Error() string {
 	return fmt.Sprintf("the reply is larger than the limit of %d MiB", e.Limit>>20)
 }
+
+// Limit wraps a transport so that reading more of a reply fails with *TooLargeError.
+func Limit(next http.RoundTripper, maxBody int64) http.RoundTripper { return limited{next, maxBody} }
 
 type limited struct {
 	next http.RoundTripper

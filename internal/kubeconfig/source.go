@@ -1,0 +1,82 @@
+// Package kubeconfig turns what a source found into access to a cluster. The
+// sources are the packages below it.
+package kubeconfig
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/fluxstrap/fluxstrap/internal/ci"
+	"github.com/fluxstrap/fluxstrap/internal/config"
+	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/internal/secret"
+)
+
+// Source is a place from which a kubeconfig comes.
+type Source interface {
+	// Fetch looks once. An error from Absent, NotGiven or Provisioning says that
+	// there is no cluster yet; any other, that something is broken.
+	Fetch(ctx context.Context) (*Found, error)
+}
+
+// SourceFunc makes a function a Source.
+type SourceFunc func(ctx context.Context) (*Found, error)
+
+// Fetch calls the function.
+func (f SourceFunc) Fetch(ctx context.Context) (*Found, error) { return f(ctx) }
+
+// Deps is what a source is given. The environment is Job.Env.
+type Deps struct {
+	Config  config.Cluster
+	Job     ci.Job
+	Secrets *secret.Set
+	Log     ci.Log
+}
+
+// Found is a kubeconfig as its source gave it.
+type Found struct {
+	Origin string // where it came from, for messages
+	Config *api.Config
+	// Local says that the user put it on this machine, so it may run programs and read files.
+	Local bool
+	// Tokens, if set, replaces the credentials in Config.
+	Tokens Tokens
+	// Plugins may stand in for the program that Config names.
+	Plugins []Plugin
+}
+
+// Single describes a cluster for which a source has no kubeconfig, only the parts.
+func Single(origin, name, server string, ca []byte, tokens Tokens) *Found {
+	return &Found{Origin: origin, Tokens: tokens, Config: &api.Config{
+		Clusters:       map[string]*api.Cluster{name: {Server: server, CertificateAuthorityData: ca}},
+		AuthInfos:      map[string]*api.AuthInfo{name: {}},
+		Contexts:       map[string]*api.Context{name: {Cluster: name, AuthInfo: name}},
+		CurrentContext: name,
+	}}
+}
+
+// NotReady is a source's answer when there is no cluster to talk to yet.
+type NotReady struct {
+	State  plan.ClusterState
+	Reason string // says where the source looked
+	final  bool
+}
+
+func (n *NotReady) Error() string { return n.Reason }
+
+// Absent says that the cluster, or what holds its kubeconfig, does not exist.
+func Absent(format string, args ...any) error {
+	return &NotReady{State: plan.Absent, Reason: fmt.Sprintf(format, args...)}
+}
+
+// NotGiven is Absent because of an empty input, which no waiting will fill.
+func NotGiven(reason string) error {
+	return &NotReady{State: plan.Absent, Reason: reason, final: true}
+}
+
+// Provisioning says that the cluster exists and is not yet usable.
+func Provisioning(format string, args ...any) error {
+	return &NotReady{State: plan.Provisioning, Reason: fmt.Sprintf(format, args...)}
+}

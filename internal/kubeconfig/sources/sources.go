@@ -1,0 +1,56 @@
+// Package sources is the list of the places from which a kubeconfig can come.
+package sources
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/file"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/incluster"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/token"
+)
+
+type entry struct {
+	source func(kubeconfig.Deps) (kubeconfig.Source, error)
+	// plugin, if set, serves the kubeconfigs of every source.
+	plugin kubeconfig.Plugin
+}
+
+// registry has a line for each value of kubeconfig-from.
+var registry = map[string]entry{
+	"file":       {source: file.New},
+	"token":      {source: token.New},
+	"in-cluster": {source: incluster.New},
+	"none":       {source: none},
+}
+
+// New returns the source that kubeconfig-from names, after checking its inputs. It makes no request.
+func New(deps kubeconfig.Deps) (kubeconfig.Source, error) {
+	chosen, ok := registry[deps.Config.From]
+	if !ok {
+		return nil, fmt.Errorf("kubeconfig-from: there is no source %q", deps.Config.From)
+	}
+	source, err := chosen.source(deps)
+	if err != nil {
+		return nil, err
+	}
+	return kubeconfig.SourceFunc(func(ctx context.Context) (*kubeconfig.Found, error) {
+		found, err := source.Fetch(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, vendor := range registry {
+			if vendor.plugin != nil {
+				found.Plugins = append(found.Plugins, vendor.plugin)
+			}
+		}
+		return found, nil
+	}), nil
+}
+
+func none(kubeconfig.Deps) (kubeconfig.Source, error) {
+	return kubeconfig.SourceFunc(func(context.Context) (*kubeconfig.Found, error) {
+		return nil, kubeconfig.NotGiven("kubeconfig-from is none")
+	}), nil
+}
