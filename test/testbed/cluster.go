@@ -46,11 +46,6 @@ func APIOnly() ClusterOption { return func(s *settings) { s.apiOnly = true } }
 // FakeControllers marks Flux's Pods Ready without running anything, so nothing is reconciled.
 func FakeControllers() ClusterOption { return func(s *settings) { s.fakeControllers = true } }
 
-// KubernetesVersion makes the API server emulate a minor version from "1.31" to "1.34".
-func KubernetesVersion(version string) ClusterOption {
-	return func(s *settings) { s.version = version }
-}
-
 // NewCluster starts a pristine cluster, which is stopped when the test ends.
 func NewCluster(t T, options ...ClusterOption) *Cluster {
 	t.Helper()
@@ -107,6 +102,9 @@ func (c *Cluster) startAPIServer(t T) {
 	t.Cleanup(listen.release)
 
 	c.Server, c.CA = "https://"+listen.address(), id.ca
+	if c.version != "" {
+		c.Server = c.reportVersion(t, id)
+	}
 	adminToken := rand.Text()
 	must(t, writeFiles(c.dir, map[string]string{
 		"ca.crt": id.ca, "server.crt": id.cert, "server.key": id.key,
@@ -158,10 +156,7 @@ func (c *Cluster) apiServerArgs(etcd string, listen port) []string {
 		"--enable-priority-and-fairness=false", "--profiling=false", "--allow-privileged",
 		"--disable-admission-plugins=" + unusedAdmission, "--runtime-config=" + unusedAPIs,
 	}
-	if c.version != "" {
-		args = append(args, "--emulated-version="+c.version)
-	}
-	return args
+	return append(args, c.versionArgs()...)
 }
 
 func (c *Cluster) startControllerManager(t T) {
