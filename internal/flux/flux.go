@@ -1,0 +1,181 @@
+// Package flux is the vocabulary that Flux and this tool use in a cluster:
+// kinds, labels, marks, and the identity of an object.
+package flux
+
+import (
+	"cmp"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Flux's own labels, annotations and finalizer.
+const (
+	LabelPartOf    = "app.kubernetes.io/part-of"
+	LabelInstance  = "app.kubernetes.io/instance"
+	LabelVersion   = "app.kubernetes.io/version"
+	LabelComponent = "app.kubernetes.io/component"
+	LabelManagedBy = "app.kubernetes.io/managed-by"
+
+	LabelOwnerName      = "kustomize.toolkit.fluxcd.io/name"
+	LabelOwnerNamespace = "kustomize.toolkit.fluxcd.io/namespace"
+
+	Reconcile   = "kustomize.toolkit.fluxcd.io/reconcile"
+	Prune       = "kustomize.toolkit.fluxcd.io/prune"
+	SSA         = "kustomize.toolkit.fluxcd.io/ssa"
+	Disabled    = "disabled"
+	RequestedAt = "reconcile.fluxcd.io/requestedAt"
+	Finalizer   = "finalizers.fluxcd.io"
+)
+
+// What the tool stores. docs/stored.md describes it; later releases must read it.
+const (
+	// Tool is the value of LabelManagedBy, and the field manager of what is not in Git.
+	Tool = "fluxstrap"
+	// Format is the version of what is stored.
+	Format = "1"
+
+	MarkFormat           = "fluxstrap/format"
+	MarkCreated          = "fluxstrap/created"
+	MarkProtected        = "fluxstrap/protected"
+	MarkSuspended        = "fluxstrap/suspended"
+	MarkDeployKey        = "fluxstrap/deploy-key"
+	MarkDeployKeyVersion = "fluxstrap/deploy-key-version"
+	MarkRetiredKeys      = "fluxstrap/retired-keys"
+
+	// AgeSecret is the Secret that holds sops-age-key.
+	AgeSecret = "sops-age"
+)
+
+// The kinds that the tool handles by name.
+var (
+	Namespace          = schema.GroupVersionKind{Version: "v1", Kind: "Namespace"}
+	Secret             = schema.GroupVersionKind{Version: "v1", Kind: "Secret"}
+	Pod                = schema.GroupVersionKind{Version: "v1", Kind: "Pod"}
+	Deployment         = schema.GroupVersionKind{Group: "apps", Version: "v1", Kind: "Deployment"}
+	ReplicaSet         = schema.GroupVersionKind{Group: "apps", Version: "v1", Kind: "ReplicaSet"}
+	CRD                = schema.GroupVersionKind{Group: "apiextensions.k8s.io", Version: "v1", Kind: "CustomResourceDefinition"}
+	ClusterRole        = schema.GroupVersionKind{Group: "rbac.authorization.k8s.io", Version: "v1", Kind: "ClusterRole"}
+	ClusterRoleBinding = schema.GroupVersionKind{Group: "rbac.authorization.k8s.io", Version: "v1", Kind: "ClusterRoleBinding"}
+	GitRepository      = schema.GroupVersionKind{Group: "source.toolkit.fluxcd.io", Version: "v1", Kind: "GitRepository"}
+	Kustomization      = schema.GroupVersionKind{Group: "kustomize.toolkit.fluxcd.io", Version: "v1", Kind: "Kustomization"}
+)
+
+// Object is any Kubernetes object.
+type Object = *unstructured.Unstructured
+
+// ID names an object, whatever its API version.
+type ID struct{ Group, Kind, Namespace, Name string }
+
+// NewID names an object of a kind.
+func NewID(kind schema.GroupVersionKind, namespace, name string) ID {
+	return ID{kind.Group, kind.Kind, namespace, name}
+}
+
+// IDOf names an object.
+func IDOf(o Object) ID { return NewID(o.GroupVersionKind(), o.GetNamespace(), o.GetName()) }
+
+// RootID names the Kustomization that applies the cluster's folder, Flux included.
+func RootID(namespace string) ID { return NewID(Kustomization, namespace, namespace) }
+
+// SourceID names the GitRepository that the cluster follows.
+func SourceID(namespace string) ID { return NewID(GitRepository, namespace, namespace) }
+
+// BranchSourceID names the GitRepository that brings Flux's own folder while
+// the cluster follows a tag.
+func BranchSourceID(namespace string) ID { return NewID(GitRepository, namespace, namespace+"-branch") }
+
+// Is reports whether the object is of that kind.
+func (id ID) Is(kind schema.GroupVersionKind) bool {
+	return id.Group == kind.Group && id.Kind == kind.Kind
+}
+
+// String returns Kind/namespace/name, as Flux prints it.
+func (id ID) String() string {
+	if id.Namespace == "" {
+		return id.Kind + "/" + id.Name
+	}
+	return id.Kind + "/" + id.Namespace + "/" + id.Name
+}
+
+// Compare orders objects by name.
+func Compare(a, b Object) int {
+	return cmp.Or(cmp.Compare(a.GetKind(), b.GetKind()), cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+}
+
+// New returns an object with nothing but its identity.
+func New(kind schema.GroupVersionKind, namespace, name string) Object {
+	o := &unstructured.Unstructured{}
+	o.SetGroupVersionKind(kind)
+	o.SetNamespace(namespace)
+	o.SetName(name)
+	return o
+}
+
+// Is reports whether an object is of that kind.
+func Is(o Object, kind schema.GroupVersionKind) bool { return IDOf(o).Is(kind) }
+
+// Find returns the object with that id, or nil.
+func Find(objects []Object, id ID) Object {
+	for _, o := range objects {
+		if IDOf(o) == id {
+			return o
+		}
+	}
+	return nil
+}
+
+// Filter returns the objects that keep accepts.
+func Filter(objects []Object, keep func(Object) bool) []Object {
+	var kept []Object
+	for _, o := range objects {
+		if keep(o) {
+			kept = append(kept, o)
+		}
+	}
+	return kept
+}
+
+// OfKind returns the objects of one kind.
+func OfKind(objects []Object, kind schema.GroupVersionKind) []Object {
+	return Filter(objects, func(o Object) bool { return Is(o, kind) })
+}
+
+// View returns the typed form of an object; of nil, the zero value. The API
+// server has checked the shape of what it returns, so a field that does not
+// fit can only be the user's, in Git, and is reported when it is applied.
+func View[T any](o Object) *T {
+	view := new(T)
+	if o != nil {
+		_ = runtime.DefaultUnstructuredConverter.FromUnstructured(o.Object, view)
+	}
+	return view
+}
+
+// IsAPIGroup reports whether an API group is one of Flux's.
+func IsAPIGroup(group string) bool {
+	return strings.HasSuffix(group, ".toolkit.fluxcd.io") || group == "source.extensions.fluxcd.io"
+}
+
+// Has reports whether a label or an annotation has that value, as Flux reads its switches.
+func Has(o metav1.Object, key, value string) bool {
+	return strings.EqualFold(o.GetLabels()[key], value) || strings.EqualFold(o.GetAnnotations()[key], value)
+}
+
+// Ignored reports whether Flux neither applies nor prunes an object.
+func Ignored(o metav1.Object) bool { return Has(o, Reconcile, Disabled) || Has(o, SSA, "ignore") }
+
+// Prunable reports whether Flux may delete an object that has left Git.
+func Prunable(o metav1.Object) bool { return !Ignored(o) && !Has(o, Prune, Disabled) }
+
+// Owner names the Kustomization that applied an object. Its Name is empty if none did.
+func Owner(o metav1.Object) ID {
+	labels := o.GetLabels()
+	return NewID(Kustomization, labels[LabelOwnerNamespace], labels[LabelOwnerName])
+}
+
+// MadeByTool reports whether an object carries the tool's label.
+func MadeByTool(o metav1.Object) bool { return o.GetLabels()[LabelManagedBy] == Tool }

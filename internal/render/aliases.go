@@ -1,0 +1,47 @@
+package render
+
+import (
+	"bytes"
+	"errors"
+	"regexp"
+
+	yamlv3 "go.yaml.in/yaml/v3"
+)
+
+const maxExpandedNodes = 2_000_000
+
+var anchor = regexp.MustCompile(`(?:^|[\s\[{,])&[\w-]`)
+
+// checkAliases refuses YAML whose aliases would expand without bound: kustomize
+// expands them with no limit of its own.
+func checkAliases(content []byte) error {
+	if bytes.IndexByte(content, '&') < 0 || !anchor.Match(content) {
+		return nil
+	}
+	sizes := map[*yamlv3.Node]int{}
+	var size func(*yamlv3.Node) int
+	size = func(node *yamlv3.Node) int {
+		if known, ok := sizes[node]; ok {
+			return known
+		}
+		sizes[node] = maxExpandedNodes // an alias inside its own anchor never ends
+		total := 1 + len(node.Value)/64
+		if node.Alias != nil {
+			total += size(node.Alias)
+		}
+		for _, child := range node.Content {
+			total = min(total+size(child), maxExpandedNodes)
+		}
+		sizes[node] = total
+		return total
+	}
+	decoder := yamlv3.NewDecoder(bytes.NewReader(content))
+	for total := 0; total < maxExpandedNodes; {
+		var document yamlv3.Node
+		if decoder.Decode(&document) != nil {
+			return nil // the end, or a mistake that kustomize will describe
+		}
+		total += size(&document)
+	}
+	return errors.New("grows past the limit of two million values when its aliases are expanded")
+}

@@ -1,0 +1,98 @@
+package render
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"strings"
+
+	ssautils "github.com/fluxcd/pkg/ssa/utils"
+	sourcev1 "github.com/fluxcd/source-controller/api/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/fluxstrap/fluxstrap/internal/config"
+	"github.com/fluxstrap/fluxstrap/internal/flux"
+	"github.com/fluxstrap/fluxstrap/internal/giturl"
+	"github.com/fluxstrap/fluxstrap/internal/pasted"
+)
+
+var versionHeader = regexp.MustCompile(`(?m)^(?:# Flux Version|\s+app\.kubernetes\.io/version): "?(v\d[\w.-]*)`)
+
+// Stored reads the Settings back from Flux's folder. What is missing or
+// damaged there is left zero. found says whether Flux's files are there at all.
+func Stored(branch *Tree, clusterPath, namespace string) (settings Settings, found bool, err error) {
+	folder := Folder(clusterPath, namespace)
+	own := func(name string) string { return path.Join(ownFolder, name) }
+	text := map[string]string{}
+	for _, name := range []string{componentsFile, syncFile, own(kustomizationFile), own(followFile), own(decryptionFile)} {
+		content, err := branch.ReadIfExists(path.Join(folder, name))
+		if err != nil {
+			return Settings{}, false, err
+		}
+		text[name] = pasted.Text(content)
+	}
+
+	var component kustomizeFile
+	if yaml.Unmarshal([]byte(text[own(kustomizationFile)]), &component) == nil && component.Metadata != nil {
+		if format := component.Metadata.Annotations[flux.MarkFormat]; format != "" && format != flux.Format {
+			return Settings{}, false, fmt.Errorf("%s has format %s, from a newer fluxstrap: this one reads format %s. Use the newer release",
+				path.Join(folder, ownFolder), format, flux.Format)
+		}
+	}
+	if match := versionHeader.FindStringSubmatch(text[componentsFile]); match != nil {
+		settings.Version, _ = config.ParseVersion(match[1])
+	}
+	source := func(name string) flux.Object {
+		objects, _ := ssautils.ReadObjects(strings.NewReader(text[name]))
+		return flux.Find(objects, flux.SourceID(namespace))
+	}
+	settings.Access, settings.Ref = SourceSettings(source(syncFile))
+	if patch := text[own(followFile)]; patch != "" {
+		// Falling back to the branch would move the cluster.
+		if _, settings.Ref = SourceSettings(source(own(followFile))); !settings.Ref.Pinned() {
+			settings.Ref = config.Ref{}
+		}
+	}
+	settings.SOPS = text[own(decryptionFile)] != ""
+	return settings, text[componentsFile]+text[syncFile] != "", nil
+}
+
+// SourceSettings reads how a GitRepository reaches Git, and what it follows. Of nil, both are zero.
+func SourceSettings(source flux.Object) (access Access, ref config.Ref) {
+	if source == nil {
+		return access, ref
+	}
+	spec := flux.View[sourcev1.GitRepository](source).Spec
+	access.URL, _ = giturl.Parse(spec.URL)
+	access.Provider = spec.Provider
+	if spec.SecretRef != nil {
+		access.Secret = spec.SecretRef.Name
+	}
+	// The order is source-controller's.
+	switch r := spec.Reference; {
+	case r == nil:
+	case r.Commit != "":
+		return access, config.Ref{Kind: config.RefCommit, Value: r.Commit}
+	case strings.HasPrefix(r.Name, "refs/tags/"):
+		return access, config.Ref{Kind: config.RefTag, Value: strings.TrimPrefix(r.Name, "refs/tags/")}
+	case r.Tag != "":
+		return access, config.Ref{Kind: config.RefTag, Value: r.Tag}
+	case r.SemVer != "":
+		return access, config.Ref{Kind: config.RefSemver, Value: r.SemVer}
+	}
+	return access, config.Ref{Kind: config.RefBranch}
+}
+
+// SourceBranch returns the branch that a GitRepository names, if it names one.
+func SourceBranch(source flux.Object) string {
+	if ref := flux.View[sourcev1.GitRepository](source).Spec.Reference; ref != nil {
+		return ref.Branch
+	}
+	return ""
+}
+
+// UsesAgeKey reports whether a Kustomization decrypts with the Secret of sops-age-key.
+func UsesAgeKey(kustomization flux.Object) bool {
+	d := flux.Spec(kustomization).Decryption
+	return d != nil && d.SecretRef != nil && d.SecretRef.Name == flux.AgeSecret
+}

@@ -1,0 +1,159 @@
+package render
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	openapi "k8s.io/kube-openapi/pkg/validation/spec"
+	"k8s.io/kube-openapi/pkg/validation/strfmt"
+	"k8s.io/kube-openapi/pkg/validation/validate"
+
+	"github.com/fluxstrap/fluxstrap/internal/flux"
+	"github.com/fluxstrap/fluxstrap/internal/suggest"
+)
+
+// checkAPIVersions names the files that use an API version which the release has dropped.
+func checkAPIVersions(built *Built, own []flux.Object, version string) error {
+	var problems []string
+	for _, crd := range flux.OfKind(own, flux.CRD) {
+		definition := flux.View[flux.Definition](crd)
+		kind := definition.Kind()
+		for _, o := range flux.OfKind(built.Objects, kind) {
+			if definition.Defines(o.GroupVersionKind().Version) {
+				continue
+			}
+			for _, name := range built.filesWith(o.GetAPIVersion(), kind.Kind) {
+				problems = append(problems, fmt.Sprintf("%s: %s %s, now %s", name, kind.Kind, o.GetAPIVersion(), kind.Version))
+			}
+		}
+	}
+	if len(problems) == 0 {
+		return nil
+	}
+	slices.Sort(problems)
+	return fmt.Errorf("these files use API versions that Flux %s does not serve:\n  %s\nChange their apiVersion first; `flux migrate -f .` does it",
+		version, strings.Join(slices.Compact(problems), "\n  "))
+}
+
+// checkSchema holds the input kustomizations against the release's CRD.
+func checkSchema(spec Spec, own []flux.Object) error {
+	made := flux.Filter(flux.OfKind(own, flux.Kustomization), func(o flux.Object) bool { return flux.MadeByTool(o) })
+	if len(made) == 0 {
+		return nil
+	}
+	schema, err := specSchema(flux.Find(own, flux.NewID(flux.CRD, "", "kustomizations."+flux.Kustomization.Group)))
+	if err != nil {
+		return err
+	}
+	var problems []string
+	for _, k := range made {
+		found := unknownFields(schema, k.Object["spec"], "")
+		for _, err := range validate.NewSchemaValidator(schema, nil, "", strfmt.Default).Validate(k.Object["spec"]).Errors {
+			found = append(found, strings.TrimPrefix(strings.Replace(err.Error(), " in body", "", 1), "."))
+		}
+		for _, problem := range found {
+			problems = append(problems, k.GetName()+": "+problem)
+		}
+	}
+	if len(problems) == 0 {
+		return nil
+	}
+	slices.Sort(problems)
+	return fmt.Errorf("kustomizations: Flux %s would refuse these:\n  %s", spec.Version, strings.Join(problems, "\n  "))
+}
+
+func specSchema(crd flux.Object) (*openapi.Schema, error) {
+	var parsed struct {
+		Spec struct {
+			Versions []struct {
+				Name   string
+				Schema struct{ OpenAPIV3Schema openapi.Schema }
+			}
+		}
+	}
+	data, err := crd.MarshalJSON()
+	if err == nil {
+		err = json.Unmarshal(data, &parsed)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the schema of %s: %w", crd.GetName(), err)
+	}
+	for _, version := range parsed.Spec.Versions {
+		if schema, ok := version.Schema.OpenAPIV3Schema.Properties["spec"]; ok && version.Name == flux.Kustomization.Version {
+			return &schema, nil
+		}
+	}
+	return nil, errors.New(crd.GetName() + " has no schema for v1")
+}
+
+// unknownFields finds what a CRD's schema passes over, and the API server refuses.
+func unknownFields(schema *openapi.Schema, value any, at string) []string {
+	var problems []string
+	switch v := value.(type) {
+	case map[string]any:
+		for key, child := range v {
+			if property, known := schema.Properties[key]; known {
+				problems = append(problems, unknownFields(&property, child, at+key+".")...)
+			} else if len(schema.Properties) > 0 {
+				known := slices.Sorted(maps.Keys(schema.Properties))
+				problems = append(problems, fmt.Sprintf("there is no field %q.%s", at+key, suggest.DidYouMean(key, known)))
+			}
+		}
+	case []any:
+		for _, item := range v {
+			if schema.Items != nil && schema.Items.Schema != nil {
+				problems = append(problems, unknownFields(schema.Items.Schema, item, at)...)
+			}
+		}
+	}
+	return problems
+}
+
+// CheckPaths refuses a Kustomization of ours whose folder is not in the tree
+// that the cluster follows, or would hand Flux's own manifests to it. It
+// returns warnings about what is odd but can work.
+func CheckPaths(spec Spec, tree *Tree, desired *Desired) (warnings []string, err error) {
+	namespace := spec.Config.Flux.Namespace
+	var problems []string
+	for _, k := range flux.OfKind(desired.Own, flux.Kustomization) {
+		folder, isRoot := flux.Path(k), flux.IDOf(k) == flux.RootID(namespace)
+		for _, need := range flux.Dependencies(k) {
+			if flux.Find(desired.Objects, need) == nil {
+				warnings = append(warnings, fmt.Sprintf("kustomizations: %s depends on %s, which is neither in that input nor in %s.", k.GetName(), need, spec.Config.Git.Path))
+			}
+		}
+		coversFlux := within(spec.folder(), folder) && tree.kustomizationIn(folder) == ""
+		switch {
+		case flux.SourceOf(k) != flux.SourceID(namespace):
+		case !tree.HasFolder(folder) && isRoot:
+			problems = append(problems, fmt.Sprintf("path: there is no folder %s at %s, and git-write: none cannot make it", folder, spec.Ref))
+		case isRoot:
+		case !tree.HasFolder(folder):
+			problems = append(problems, fmt.Sprintf("kustomizations: %s: there is no folder %s at %s.%s",
+				k.GetName(), folder, spec.Ref, suggest.DidYouMean(folder, tree.children(path.Dir(folder)))))
+		case folder == spec.Config.Git.Path || folder == spec.folder() || coversFlux && !spec.Detached:
+			problems = append(problems, fmt.Sprintf("kustomizations: %s: %s takes in the cluster's own folder, which Flux already applies. Name a folder beside it", k.GetName(), folder))
+		case desired.usesFolder(folder):
+			warnings = append(warnings, fmt.Sprintf("kustomizations: %s: the build of %s takes in %s too, so two Kustomizations may fight over it. Move it out.",
+				k.GetName(), spec.Config.Git.Path, folder))
+		}
+	}
+	if len(problems) > 0 {
+		return nil, errors.New(strings.Join(problems, "\n"))
+	}
+	return warnings, nil
+}
+
+func (b *Built) usesFolder(folder string) bool {
+	for name := range b.read {
+		if path.Dir(name) == folder {
+			return true
+		}
+	}
+	return false
+}
