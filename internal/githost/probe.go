@@ -17,7 +17,10 @@ import (
 // probeTimeout allows for two stalled requests, and bounds the wait for an SSH host whose web port drops packets.
 const probeTimeout = 15 * time.Second
 
-var errOtherAPI = errors.New("it answers as none of them")
+var (
+	errOtherAPI   = errors.New("it answers as no known host does")
+	errClosedPort = errors.New("its web port is closed")
+)
 
 // probe asks all candidates at once, without credentials, and returns the first that answers as its kind does.
 func probe(ctx context.Context, client *http.Client, candidates []site) (site, error) {
@@ -29,7 +32,9 @@ func probe(ctx context.Context, client *http.Client, candidates []site) (site, e
 	}
 	answers := make(chan answer, len(candidates))
 	for _, candidate := range candidates {
-		go func() { answers <- answer{candidate, recognize(ctx, client, candidate)} }()
+		go func() {
+			answers <- answer{candidate, settle(ctx, func() error { return recognize(ctx, client, candidate) })}
+		}()
 	}
 	var trouble error
 	for range candidates {
@@ -45,12 +50,13 @@ func probe(ctx context.Context, client *http.Client, candidates []site) (site, e
 
 func recognize(ctx context.Context, client *http.Client, candidate site) error {
 	// A closed web port is an answer, not worth the client's whole round of retries.
-	ctx, giveUp := context.WithCancelCause(ctx)
-	defer giveUp(nil)
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	const maxRefusals = 3
 	var refusals atomic.Int32
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{ConnectDone: func(_, _ string, err error) {
-		if errors.Is(err, syscall.ECONNREFUSED) && refusals.Add(1) > 3 {
-			giveUp(err)
+		if errors.Is(err, syscall.ECONNREFUSED) && refusals.Add(1) > maxRefusals {
+			giveUp()
 		}
 	}})
 	endpoint := "/version"
@@ -64,7 +70,10 @@ func recognize(ctx context.Context, client *http.Client, candidate site) error {
 	request.Header.Set("User-Agent", "fluxstrap")
 	response, err := client.Do(request)
 	if err != nil {
-		return cmp.Or(context.Cause(ctx), err)
+		if refusals.Load() > maxRefusals {
+			return errClosedPort
+		}
+		return err
 	}
 	defer func() { _ = response.Body.Close() }()
 	var reply struct {
@@ -72,8 +81,11 @@ func recognize(ctx context.Context, client *http.Client, candidate site) error {
 		InstalledVersion string `json:"installed_version"`
 		Message          string `json:"message"`
 	}
-	// A web page leaves the reply empty, and so matches nothing.
-	_ = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&reply)
+	body, err := io.ReadAll(io.LimitReader(response.Body, 1<<20))
+	if err != nil {
+		return err
+	}
+	_ = json.Unmarshal(body, &reply) // a web page leaves it empty, and so matches nothing
 	var matches bool
 	switch candidate.kind {
 	case kindGitHub:

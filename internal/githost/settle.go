@@ -35,7 +35,7 @@ func settle(ctx context.Context, step func() error) error {
 			if conflicts++; conflicts > 2 {
 				return err
 			}
-		case !mayHaveBeenLost(err):
+		case !errors.Is(err, errNotYet) && !mayHaveBeenLost(err):
 			return err
 		}
 		select {
@@ -56,5 +56,5 @@ func mayHaveBeenLost(err error) bool {
 		return strings.EqualFold(request.Op, http.MethodPost)
 	}
 	_, brokeOff := errors.AsType[*net.OpError](err)
-	return brokeOff || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, errNotYet)
+	return brokeOff || errors.Is(err, io.ErrUnexpectedEOF)
 }
