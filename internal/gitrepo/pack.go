@@ -4,7 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"compress/zlib"
-	"crypto/sha1" //nolint:gosec // Git names its objects so.
+	"crypto/sha1"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -29,7 +29,7 @@ type object struct {
 }
 
 func (o object) id() (id hash) {
-	digest := sha1.New() //nolint:gosec // as above
+	digest := sha1.New()
 	_, _ = fmt.Fprintf(digest, "%s %d\x00", o.kind, len(o.data))
 	digest.Write(o.data)
 	digest.Sum(id[:0])
@@ -48,7 +48,7 @@ func writePack(objects []object) []byte {
 		_, _ = deflater.Write(o.data) // a buffer takes everything
 		_ = deflater.Close()
 	}
-	sum := sha1.Sum(pack.Bytes()) //nolint:gosec // as above
+	sum := sha1.Sum(pack.Bytes())
 	return append(pack.Bytes(), sum[:]...)
 }
 
@@ -141,7 +141,7 @@ func (x *indexer) scan() error {
 	if err != nil {
 		return err
 	}
-	digest := sha1.New() //nolint:gosec // as above
+	digest := sha1.New()
 	_, _ = fmt.Fprintf(digest, "%s %d\x00", entry.kind, entry.stored)
 	if n, err := io.CopyBuffer(digest, io.LimitReader(inflated, entry.stored+1), x.scratch); err != nil {
 		return err

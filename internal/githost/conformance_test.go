@@ -1,0 +1,141 @@
+package githost_test
+
+import (
+	"strings"
+	"testing"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/fluxstrap/fluxstrap/internal/githost"
+	"github.com/fluxstrap/fluxstrap/internal/gitrepo"
+)
+
+func TestTheHostIsRecognizedAndTellsTheRepositorysAddresses(t *testing.T) {
+	atEveryHost(t, func(t *testing.T, f fixture) {
+		found, err := f.open(t).Repository(t.Context())
+		check(t, err)
+		equal(t, "addresses", found, githost.Repository{SSHURL: parse(t, f.ssh), HTTPSURL: f.options.Repository})
+
+		// Coming from the SSH address, the web address cannot be guessed.
+		web, _, _ := strings.Cut(f.options.Repository.String(), found.SSHURL.Path)
+		f.options.Repository, f.options.WebURL = found.SSHURL, web+"/"
+		again, err := f.open(t).Repository(t.Context())
+		check(t, err)
+		equal(t, "addresses", again, found)
+
+		_, err = f.as("expired").open(t).Repository(t.Context())
+		refused(t, err, githost.ErrDenied, "git-token")
+	})
+}
+
+func TestARepositoryIsCreatedOnceAndPrivate(t *testing.T) {
+	atEveryHost(t, func(t *testing.T, f fixture) {
+		for _, url := range f.absent {
+			f.options.Repository = parse(t, url)
+			host := f.open(t)
+			_, err := host.Repository(t.Context())
+			refused(t, err, githost.ErrNotFound, "git-url")
+			_, err = host.DeployKeys(t.Context())
+			refused(t, err, githost.ErrNotFound, "git-url")
+			refused(t, f.as(f.weakToken).open(t).CreateRepository(t.Context()), githost.ErrDenied, "git-token")
+			check(t, host.CreateRepository(t.Context()))
+			check(t, host.CreateRepository(t.Context()))
+			for token, want := range map[string]bool{f.options.Token: true, "": false} {
+				remote, err := gitrepo.Open(f.options.Repository, gitrepo.Auth{Token: token, CA: f.options.CA})
+				check(t, err)
+				_, err = remote.Refs(t.Context())
+				remote.Close()
+				equal(t, "readable", err == nil, want)
+			}
+			pull, err := host.FindPullRequest(t.Context(), "flux", "main")
+			check(t, err)
+			equal(t, "a request in an empty repository", pull, nil)
+		}
+	})
+}
+
+func TestADeployKeyGivesItsAccessUntilItIsRemoved(t *testing.T) {
+	atEveryHost(t, func(t *testing.T, f fixture) {
+		host := f.open(t)
+		for _, canPush := range []bool{false, true} {
+			private, public := newKey(t)
+			remote, err := gitrepo.Open(parse(t, f.ssh), gitrepo.Auth{SSHKey: private, KnownHosts: []byte(f.knownHosts)})
+			check(t, err)
+			defer remote.Close()
+
+			refused(t, f.as(f.weakToken).open(t).AddDeployKey(t.Context(), "flux", public, canPush), githost.ErrDenied, "git-token")
+			check(t, host.AddDeployKey(t.Context(), "flux", public, canPush))
+			check(t, host.AddDeployKey(t.Context(), "flux", public, canPush))
+			keys, err := host.DeployKeys(t.Context())
+			if err != nil || len(keys) != 1 {
+				t.Fatalf("got %v, %v", keys, err)
+			}
+			equal(t, "the key", keys[0], githost.DeployKey{ID: keys[0].ID, Title: "flux", Fingerprint: ssh.FingerprintSHA256(public), CanPush: canPush})
+			_, err = remote.Refs(t.Context())
+			check(t, err)
+			if err := remote.CheckPush(t.Context()); canPush {
+				check(t, err)
+			} else {
+				refused(t, err, gitrepo.ErrDenied, "may not push")
+			}
+
+			check(t, host.RemoveDeployKey(t.Context(), keys[0].Fingerprint))
+			check(t, host.RemoveDeployKey(t.Context(), keys[0].Fingerprint))
+			_, err = remote.Refs(t.Context())
+			refused(t, err, gitrepo.ErrDenied, "may not read")
+		}
+	})
+}
+
+func TestOurKeyIsFoundPastTheFirstPageAndOnlyItIsRemoved(t *testing.T) {
+	atEveryHost(t, func(t *testing.T, f fixture) {
+		var last ssh.PublicKey
+		for range f.pageSize + 2 {
+			_, last = newKey(t)
+			f.addKey(last)
+		}
+		host := f.open(t)
+		check(t, host.AddDeployKey(t.Context(), "flux", last, false))
+		check(t, host.RemoveDeployKey(t.Context(), ssh.FingerprintSHA256(last)))
+		keys, err := host.DeployKeys(t.Context())
+		check(t, err)
+		equal(t, "keys", len(keys), f.pageSize+1)
+	})
+}
+
+func TestProposingTwiceUpdatesOnePullRequest(t *testing.T) {
+	atEveryHost(t, func(t *testing.T, f fixture) {
+		other := f.propose(t, "flux/staging")
+		host := f.open(t)
+		found, err := host.FindPullRequest(t.Context(), "flux/prod", "main")
+		check(t, err)
+		equal(t, "another branch's request", found, nil)
+
+		first := f.propose(t, "flux/prod")
+		body := strings.Repeat("ü", host.MaxBody()/2)
+		second, err := host.ProposePullRequest(t.Context(), "flux/prod", "main", "Update Flux", body)
+		check(t, err)
+		found, err = host.FindPullRequest(t.Context(), "flux/prod", "main")
+		check(t, err)
+		want := githost.PullRequest{Number: other.Number + 1, URL: first.URL, Title: "Update Flux", Body: body}
+		equal(t, "the request is updated", found != nil && *found == want && second == want, true)
+		equal(t, "its address", strings.HasSuffix(first.URL, "/2"), true)
+
+		_, err = f.as(f.weakToken).open(t).ProposePullRequest(t.Context(), "flux/prod", "main", "Update Flux", "")
+		refused(t, err, githost.ErrDenied, "git-token")
+	})
+}
+
+func TestEachMarkerHasOneCommentAndThoseOfOthersAreLeftAlone(t *testing.T) {
+	atEveryHost(t, func(t *testing.T, f fixture) {
+		const prod, staging = "<!-- prod -->", "<!-- staging -->"
+		number := f.propose(t, "change").Number
+		f.commentOther(number, prod+" pasted")
+		host := f.open(t)
+		check(t, host.Comment(t.Context(), number, staging, staging+" quotes "+prod))
+		for _, text := range []string{" first", " second", " second"} {
+			check(t, host.Comment(t.Context(), number, prod, prod+text))
+		}
+		equal(t, "comments", strings.Join(f.comments(number), "|"), prod+" pasted|"+staging+" quotes "+prod+"|"+prod+" second")
+	})
+}

@@ -1,0 +1,191 @@
+package githost_test
+
+import (
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/fluxstrap/fluxstrap/internal/ci"
+	"github.com/fluxstrap/fluxstrap/internal/config"
+	"github.com/fluxstrap/fluxstrap/internal/githost"
+	"github.com/fluxstrap/fluxstrap/test/fakes/githosts"
+)
+
+const marker = "<!-- prod -->"
+
+func isWrite(r githosts.Request) bool { return r.Method != http.MethodGet }
+
+func TestEveryWriteHappensOnceThoughItsFirstAttemptFails(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]githosts.Fault{"lost": githosts.LostReply, "cut": githosts.HalfReply, "500": githosts.ServerError} {
+		t.Run(name, func(t *testing.T) {
+			onBothFakes(t, func(t *testing.T, server *githosts.Server, f fixture, repo *githosts.Repo) {
+				var armed atomic.Bool
+				server.SetFaults(func(r githosts.Request) githosts.Fault {
+					if isWrite(r) && armed.Swap(false) {
+						return fault
+					}
+					return githosts.NoFault
+				})
+				_, key := newKey(t)
+				host := f.open(t)
+				f.options.Repository = parse(t, f.absent[1])
+				propose := func(body string) error {
+					pull, err := host.ProposePullRequest(t.Context(), "flux", "main", "Add Flux", body)
+					equal(t, "the request's number", pull.Number, 1)
+					return err
+				}
+				f.commit("main")
+				f.commit("flux")
+				for _, write := range []func() error{
+					func() error { return f.open(t).CreateRepository(t.Context()) },
+					func() error { return host.AddDeployKey(t.Context(), "flux", key, false) },
+					func() error { return host.RemoveDeployKey(t.Context(), ssh.FingerprintSHA256(key)) },
+					func() error { return propose("first") },
+					func() error { return propose("second") },
+					func() error { return host.Comment(t.Context(), 1, marker, marker+"first") },
+					func() error { return host.Comment(t.Context(), 1, marker, marker+"second") },
+				} {
+					armed.Store(true)
+					check(t, write())
+					equal(t, "a write was spared", armed.Load(), false)
+				}
+				equal(t, "keys", len(repo.DeployKeys()), 0)
+				equal(t, "the request", repo.PullRequests()[0].Body, "second")
+				equal(t, "comments", strings.Join(f.comments(1), "|"), marker+"second")
+			})
+		})
+	}
+}
+
+func TestNothingIsWrittenWhenNothingChanged(t *testing.T) {
+	t.Parallel()
+	onBothFakes(t, func(t *testing.T, server *githosts.Server, f fixture, repo *githosts.Repo) {
+		number := f.propose(t, "flux").Number
+		host := f.open(t)
+		chatter := func() {
+			for range f.pageSize {
+				f.commentOther(number, "chatter")
+			}
+		}
+		// In either order, ours is not on the first page. GitLab would merge at the command.
+		chatter()
+		check(t, host.Comment(t.Context(), number, marker, marker+"\n/merge\n"))
+		chatter()
+		server.Requests()
+		f.propose(t, "flux")
+		check(t, host.Comment(t.Context(), number, marker, marker+"\n/merge\n"))
+		equal(t, "wrote", slices.ContainsFunc(server.Requests(), isWrite), false)
+		equal(t, "merged", repo.PullRequests()[0].Merged, false)
+	})
+}
+
+func TestARequestFromAForkOrAMergedOneIsNotOurs(t *testing.T) {
+	t.Parallel()
+	onBothFakes(t, func(t *testing.T, _ *githosts.Server, f fixture, repo *githosts.Repo) {
+		repo.OpenPullRequest(githosts.PullRequest{Head: "flux", Base: "main", Body: "theirs", FromFork: true})
+		equal(t, "our request", f.propose(t, "flux").Number, 2)
+		repo.Merge(t, 2)
+		equal(t, "our next request", f.propose(t, "flux").Number, 3)
+		equal(t, "the fork's request", repo.PullRequests()[0].Body, "theirs")
+	})
+}
+
+func TestATokenThatMayOnlyPushCannotManageKeys(t *testing.T) {
+	t.Parallel()
+	onBothFakes(t, func(t *testing.T, server *githosts.Server, f fixture, _ *githosts.Repo) {
+		_, err := f.as(server.WriteToken).open(t).DeployKeys(t.Context())
+		refused(t, err, githost.ErrDenied, map[string]string{githosts.GitHub: "Administration: write", githosts.GitLab: "Maintainer"}[server.Kind])
+	})
+}
+
+func TestAJobsTokenDoesWhatItMayAndIsToldWhatItMayNot(t *testing.T) {
+	t.Parallel()
+	onBothFakes(t, func(t *testing.T, server *githosts.Server, f fixture, repo *githosts.Repo) {
+		number := f.propose(t, "flux").Number
+		f.commentOther(number, marker+"pasted")
+		f.options.Token, f.options.IsJobToken, f.options.Job = server.JobToken, true, ci.Detect(server.JobEnv(repo, number))
+		server.Requests()
+		host := f.open(t)
+		_, err := host.DeployKeys(t.Context())
+		refused(t, err, githost.ErrDenied, "a job's own token")
+		equal(t, "requests", len(server.Requests()), 0)
+
+		err = errors.Join(host.Comment(t.Context(), number, marker, marker+"first"), host.Comment(t.Context(), number, marker, marker+"second"))
+		if server.Kind == githosts.GitHub {
+			check(t, err)
+			equal(t, "comments", strings.Join(f.comments(number), "|"), marker+"pasted|"+marker+"second")
+			return
+		}
+		refused(t, err, githost.ErrDenied, "the scope api")
+		_, err = host.Repository(t.Context())
+		refused(t, err, githost.ErrDenied, "git-token")
+	})
+}
+
+func TestDisabledDeployKeysNameTheAlternatives(t *testing.T) {
+	t.Parallel()
+	f, repo := fake(t, githosts.NewGitHub(t), "team")
+	repo.DisableDeployKeys()
+	_, key := newKey(t)
+	refused(t, f.open(t).AddDeployKey(t.Context(), "flux", key, false), githost.ErrKeysDisabled, "github-app")
+}
+
+func TestAnUnknownHostIsProbedWithoutTheToken(t *testing.T) {
+	t.Parallel()
+	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		for name, values := range r.Header {
+			if strings.Contains(values[0], "s3cret") {
+				t.Errorf("%s carries the token", name)
+			}
+		}
+		_, _ = w.Write([]byte("<html>Welcome"))
+	}))
+	defer other.Close()
+	_, err := githost.Open(t.Context(), githost.Options{Repository: parse(t, other.URL+"/a/b/c.git"), Token: "s3cret"})
+	refused(t, err, githost.ErrNoAPI, "git-host-url")
+	_, err = githost.Open(t.Context(), githost.Options{Kind: "none", Repository: parse(t, other.URL+"/a/b.git")})
+	refused(t, err, githost.ErrNoAPI, "none")
+}
+
+func TestAnAppGetsATokenForItsRepositoryAndGivesItBack(t *testing.T) {
+	t.Parallel()
+	server := githosts.NewGitHub(t)
+	f, repo := fake(t, server, "team")
+	installed := repo.InstallApp(t)
+	token := func(identity config.GitHubApp) (*githost.App, string, error) {
+		app, err := githost.NewApp(f.options, identity)
+		check(t, err)
+		token, installation, err := app.Token(t.Context())
+		if err == nil {
+			equal(t, "the installation", installation, installed.InstallationID)
+		}
+		return app, token, err
+	}
+	identity := config.GitHubApp{ID: installed.ID, Key: []byte(installed.Key)}
+	app, issued, err := token(identity)
+	check(t, err)
+	equal(t, "the base URL", app.BaseURL(), server.APIURL)
+	f.as(issued).propose(t, "flux")
+	check(t, errors.Join(app.Revoke(t.Context(), issued), app.Revoke(t.Context(), issued)))
+	equal(t, "live tokens", installed.LiveTokens(), 0)
+
+	_, _, err = token(config.GitHubApp{ID: "1", Key: identity.Key})
+	refused(t, err, githost.ErrDenied, "github-app-key")
+	_, _, err = token(config.GitHubApp{ID: identity.ID, InstallationID: "1", Key: identity.Key})
+	refused(t, err, githost.ErrNotFound, "github-app-installation-id")
+	f.options.Repository = parse(t, server.NewRepo(t, "team/other").HTTPS)
+	_, _, err = token(identity)
+	refused(t, err, githost.ErrNotFound, "not installed on team/other")
+
+	f.options = githost.Options{Repository: parse(t, "git@github.com:team/fleet.git")}
+	app, err = githost.NewApp(f.options, identity)
+	check(t, err)
+	equal(t, "the base URL on github.com", app.BaseURL(), "")
+}

@@ -1,0 +1,125 @@
+package gitrepo_test
+
+import (
+	"encoding/pem"
+	"fmt"
+	"strings"
+	"testing"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/knownhosts"
+
+	"github.com/fluxstrap/fluxstrap/internal/gitrepo"
+	"github.com/fluxstrap/fluxstrap/test/testbed"
+)
+
+func giteaAuth(g *testbed.Gitea) gitrepo.Auth {
+	return gitrepo.Auth{Token: g.Token, CA: []byte(g.CA), SSHKey: []byte(g.SSHKey), KnownHosts: []byte(g.KnownHosts)}
+}
+
+func TestGiteaIsReadAndWrittenAndItsRefusalsAreUnderstood(t *testing.T) {
+	t.Parallel()
+	g := testbed.SharedGitea(t)
+	repo := g.NewRepo(t)
+	for i, url := range []string{repo.HTTPS, repo.SSH} {
+		remote := open(t, url, giteaAuth(g))
+		check(t, remote.CheckPush(patient(t)))
+		push(t, remote, update(tip(t, remote, "main"), "url", url))
+		equal(t, "url", repo.Read(t, "main", "url"), url)
+		equal(t, "commits", repo.Count(t, "main"), i+1)
+	}
+	repo.Protect(t, "main")
+	for _, url := range []string{repo.HTTPS, repo.SSH} {
+		remote := open(t, url, giteaAuth(g))
+		_, _, err := remote.Push(patient(t), update(tip(t, remote, "main"), "url", ""))
+		refused(t, err, gitrepo.ErrProtected, "git-write: pull-request")
+		_, err = open(t, strings.Replace(url, repo.Name+".git", "typo.git", 1), giteaAuth(g)).Refs(patient(t))
+		refused(t, err, gitrepo.ErrNotFound)
+	}
+	refused(t, open(t, repo.HTTPS, gitrepo.Auth{Token: g.ReadToken, CA: []byte(g.CA)}).CheckPush(patient(t)), gitrepo.ErrDenied)
+}
+
+func TestWritersRaceSafelyAtGitea(t *testing.T) {
+	t.Parallel()
+	g := testbed.SharedGitea(t)
+	repo := g.NewRepo(t)
+	repo.Commit(t, "main", map[string]string{"README.md": "fleet"})
+	writeAtOnce(t, 5, func(t testing.TB) *gitrepo.Remote { return open(t, repo.HTTPS, giteaAuth(g)) })
+	equal(t, "commits", repo.Count(t, "main"), 6)
+	equal(t, "files", len(repo.Files(t, "main")), 6)
+}
+
+func BenchmarkWritersOfOneBranchAtGitea(b *testing.B) {
+	for _, writers := range []int{20, 100} {
+		b.Run(fmt.Sprint(writers), func(b *testing.B) {
+			g := testbed.SharedGitea(b)
+			repo := g.NewRepo(b)
+			for b.Loop() {
+				writeAtOnce(b, writers, func(t testing.TB) *gitrepo.Remote { return open(t, repo.HTTPS, giteaAuth(g)) })
+			}
+		})
+	}
+}
+
+func TestAScanFindsEveryHostKeyAndAnyOneOfThemIsEnough(t *testing.T) {
+	t.Parallel()
+	g := testbed.SharedGitea(t)
+	repo := g.NewRepo(t)
+	url := parse(t, repo.SSH)
+	scanned, fingerprints, err := gitrepo.ScanHostKeys(patient(t), url)
+	check(t, err)
+	equal(t, "known hosts", string(scanned), g.KnownHosts)
+	equal(t, "fingerprints", len(fingerprints), 3)
+	for line := range strings.Lines(g.KnownHosts) {
+		host, key, _ := strings.Cut(line, " ")
+		for _, form := range []string{host, knownhosts.HashHostname(host), "other.example.com," + host} {
+			auth := giteaAuth(g)
+			auth.KnownHosts = []byte("# a comment\n" + form + " " + key)
+			equal(t, "knows "+form, gitrepo.KnowsHost(auth.KnownHosts, url), true)
+			tip(t, open(t, repo.SSH, auth), "main")
+		}
+	}
+}
+
+func TestAWrongHostKeyIsRefusedWithBothFingerprints(t *testing.T) {
+	t.Parallel()
+	s := serve(t, "ssh")
+	url := parse(t, s.url)
+	_, shown, err := gitrepo.ScanHostKeys(patient(t), url)
+	check(t, err)
+	equal(t, "the server's key types", len(shown), 2)
+	_, otherType, err := gitrepo.NewKey()
+	check(t, err)
+	private, _ := testbed.NewSSHKey(t)
+	sameType, _, err := gitrepo.ParseKey([]byte(private), "")
+	check(t, err)
+	for _, wrong := range []ssh.PublicKey{sameType.PublicKey(), otherType} {
+		s.auth.KnownHosts = []byte(knownhosts.Line([]string{url.Address()}, wrong))
+		_, err = s.open(t).Refs(patient(t))
+		refused(t, err, nil, "known-hosts", shown[0], ssh.FingerprintSHA256(wrong))
+	}
+
+	s.auth.KnownHosts = []byte(knownhosts.Line([]string{url.Hostname()}, otherType))
+	equal(t, "knows the host by another port's key", gitrepo.KnowsHost(s.auth.KnownHosts, url), false)
+	_, err = gitrepo.Open(url, s.auth)
+	refused(t, err, nil, "known-hosts has no key for [127.0.0.1]:")
+}
+
+func TestAPassphraseIsUsedOnlyWhereTheKeyHasOne(t *testing.T) {
+	t.Parallel()
+	s := serve(t, "ssh")
+	s.auth.Passphrase = "open sesame"
+	tip(t, s.open(t), "main")
+
+	raw, err := ssh.ParseRawPrivateKey(s.auth.SSHKey)
+	check(t, err)
+	block, err := ssh.MarshalPrivateKeyWithPassphrase(raw, "", []byte(s.auth.Passphrase))
+	check(t, err)
+	s.auth.SSHKey = pem.EncodeToMemory(block)
+	tip(t, s.open(t), "main")
+	for passphrase, words := range map[string]string{"": "is encrypted", "wrong": "does not open"} {
+		_, encrypted, err := gitrepo.ParseKey(s.auth.SSHKey, passphrase)
+		refused(t, err, nil, words)
+		equal(t, "encrypted", encrypted, true)
+	}
+}

@@ -1,0 +1,133 @@
+package gitrepo_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/fluxstrap/fluxstrap/internal/config"
+	"github.com/fluxstrap/fluxstrap/internal/gitrepo"
+	"github.com/fluxstrap/fluxstrap/internal/giturl"
+	"github.com/fluxstrap/fluxstrap/test/fakes/githosts"
+	"github.com/fluxstrap/fluxstrap/test/testbed"
+)
+
+func TestMain(m *testing.M) { testbed.Main(m) }
+
+// served is a repository behind real git, and a way to write to it.
+type served struct {
+	*githosts.Repo
+	server *githosts.Server
+	url    string
+	auth   gitrepo.Auth
+}
+
+func serve(t testing.TB, scheme string) served {
+	server := githosts.NewGitHub(t)
+	repo := server.NewRepo(t, "team/fleet")
+	if scheme == "https" {
+		return served{repo, server, repo.HTTPS, gitrepo.Auth{Token: server.Token, CA: []byte(server.CA)}}
+	}
+	private, public, err := gitrepo.NewKey()
+	check(t, err)
+	repo.AddDeployKey(public, true)
+	return served{repo, server, repo.SSH, gitrepo.Auth{SSHKey: private, KnownHosts: []byte(server.KnownHosts)}}
+}
+
+func overBothProtocols(t *testing.T, test func(*testing.T, served)) {
+	t.Parallel()
+	for _, scheme := range []string{"https", "ssh"} {
+		t.Run(scheme, func(t *testing.T) {
+			t.Parallel()
+			test(t, serve(t, scheme))
+		})
+	}
+}
+
+func (s served) open(t testing.TB) *gitrepo.Remote { return open(t, s.url, s.auth) }
+
+func open(t testing.TB, url string, auth gitrepo.Auth) *gitrepo.Remote {
+	t.Helper()
+	remote, err := gitrepo.Open(parse(t, url), auth)
+	check(t, err)
+	t.Cleanup(remote.Close)
+	return remote
+}
+
+func parse(t testing.TB, text string) giturl.URL {
+	t.Helper()
+	url, err := giturl.Parse(text)
+	check(t, err)
+	return url
+}
+
+// patient ends a test that would otherwise retry for ever.
+func patient(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func tip(t testing.TB, remote *gitrepo.Remote, branch string) *gitrepo.Snapshot {
+	t.Helper()
+	refs, err := remote.Refs(patient(t))
+	check(t, err)
+	snapshot, err := remote.Fetch(patient(t), refs.Branches[branch])
+	check(t, err)
+	return snapshot
+}
+
+// update writes files, given as path and content in turn, to main.
+func update(base *gitrepo.Snapshot, pairs ...string) gitrepo.Update {
+	files := gitrepo.Files{}
+	for i := 0; i < len(pairs); i += 2 {
+		files[pairs[i]] = []byte(pairs[i+1])
+	}
+	return gitrepo.Update{Branch: "main", Base: base, Files: files, Author: config.Author{Name: "Flux", Email: "flux@example.com"}, Message: "Add Flux"}
+}
+
+func push(t testing.TB, remote *gitrepo.Remote, u gitrepo.Update) string {
+	t.Helper()
+	commit, pushed, err := remote.Push(patient(t), u)
+	check(t, err)
+	if !pushed {
+		t.Fatal("nothing was pushed")
+	}
+	return commit
+}
+
+func read(t testing.TB, snapshot *gitrepo.Snapshot, path string) string {
+	t.Helper()
+	content, err := snapshot.ReadFile(path)
+	check(t, err)
+	return string(content)
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+// refused checks an error's kind, unless that is nil, and its words.
+func refused(t testing.TB, err, kind error, words ...string) {
+	t.Helper()
+	if err == nil || kind != nil && !errors.Is(err, kind) {
+		t.Fatalf("got %v, want an error of the kind %v", err, kind)
+	}
+	for _, word := range words {
+		if !strings.Contains(err.Error(), word) {
+			t.Errorf("the error does not say %q: %v", word, err)
+		}
+	}
+}
