@@ -112,13 +112,15 @@ func TestProposingTwiceUpdatesOnePullRequest(t *testing.T) {
 		equal(t, "another branch's request", found, nil)
 
 		first := f.propose(t, "flux/prod")
-		body := strings.Repeat("ü", host.MaxBody()/2)
+		body := strings.Repeat("ü→🚀\"a\\<b>.", host.MaxBody()/16)
 		second, err := host.ProposePullRequest(t.Context(), "flux/prod", "main", "Update Flux", body)
 		check(t, err)
 		found, err = host.FindPullRequest(t.Context(), "flux/prod", "main")
 		check(t, err)
 		want := githost.PullRequest{Number: other.Number + 1, URL: first.URL, Title: "Update Flux", Body: body}
-		equal(t, "the request is updated", found != nil && *found == want && second == want, true)
+		if found == nil || *found != want || second != want {
+			t.Errorf("proposed %.80v and found %.80v, want %.80v", second, found, want)
+		}
 		equal(t, "its address", strings.HasSuffix(first.URL, "/2"), true)
 
 		_, err = f.as(f.weakToken).open(t).ProposePullRequest(t.Context(), "flux/prod", "main", "Update Flux", "")

@@ -8,6 +8,8 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/fluxstrap/fluxstrap/internal/httpclient"
 )
@@ -150,8 +152,24 @@ func (p gitHubPull) plain() PullRequest {
 type gitHubText struct {
 	Head  string `json:"head,omitempty"`
 	Base  string `json:"base,omitempty"`
-	Title string `json:"title,omitempty"`
-	Body  string `json:"body"`
+	Title prose  `json:"title,omitempty"`
+	Body  prose  `json:"body"`
+}
+
+// prose is sent as ASCII with escapes: Gitea garbles a character whose bytes arrive in two reads.
+type prose string
+
+func (p prose) MarshalJSON() ([]byte, error) {
+	quoted, err := json.Marshal(string(p))
+	var ascii []byte
+	for _, unit := range utf16.Encode([]rune(string(quoted))) {
+		if unit < utf8.RuneSelf {
+			ascii = append(ascii, byte(unit))
+		} else {
+			ascii = fmt.Appendf(ascii, `\u%04x`, unit)
+		}
+	}
+	return ascii, err
 }
 
 func (g *gitHub) findPull(ctx context.Context, head, base string) (*PullRequest, error) {
@@ -170,12 +188,12 @@ func (g *gitHub) findPull(ctx context.Context, head, base string) (*PullRequest,
 
 func (g *gitHub) createPull(ctx context.Context, head, base, title, body string) (PullRequest, error) {
 	var created gitHubPull
-	err := g.call(ctx, http.MethodPost, g.repo+"/pulls", gitHubText{head, base, title, body}, &created)
+	err := g.call(ctx, http.MethodPost, g.repo+"/pulls", gitHubText{head, base, prose(title), prose(body)}, &created)
 	return created.plain(), err
 }
 
 func (g *gitHub) editPull(ctx context.Context, number int, title, body string) error {
-	return g.call(ctx, http.MethodPatch, fmt.Sprintf("%s/pulls/%d", g.repo, number), gitHubText{Title: title, Body: body}, nil)
+	return g.call(ctx, http.MethodPatch, fmt.Sprintf("%s/pulls/%d", g.repo, number), gitHubText{Title: prose(title), Body: prose(body)}, nil)
 }
 
 func (g *gitHub) comments(ctx context.Context, number int) ([]comment, error) {
@@ -192,9 +210,9 @@ func (g *gitHub) comments(ctx context.Context, number int) ([]comment, error) {
 }
 
 func (g *gitHub) addComment(ctx context.Context, number int, body string) error {
-	return g.call(ctx, http.MethodPost, fmt.Sprintf("%s/issues/%d/comments", g.repo, number), gitHubText{Body: body}, nil)
+	return g.call(ctx, http.MethodPost, fmt.Sprintf("%s/issues/%d/comments", g.repo, number), gitHubText{Body: prose(body)}, nil)
 }
 
 func (g *gitHub) editComment(ctx context.Context, _ int, id int64, body string) error {
-	return g.call(ctx, http.MethodPatch, fmt.Sprintf("%s/issues/comments/%d", g.repo, id), gitHubText{Body: body}, nil)
+	return g.call(ctx, http.MethodPatch, fmt.Sprintf("%s/issues/comments/%d", g.repo, id), gitHubText{Body: prose(body)}, nil)
 }
