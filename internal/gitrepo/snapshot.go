@@ -179,7 +179,7 @@ func (s *Snapshot) ensure(id hash) error {
 		return nil
 	}
 	ctx := s.fetchedIn
-	if errors.Is(ctx.Err(), context.Canceled) {
+	if errors.Is(context.Cause(ctx), context.Canceled) { // released, rather than ended by a signal or a failure
 		deadline, ok := ctx.Deadline()
 		if latest := time.Now().Add(lateFetchTimeout); !ok || deadline.After(latest) {
 			deadline = latest
