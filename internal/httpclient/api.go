@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -18,6 +19,24 @@ type API struct {
 	Client *http.Client
 	Base   string      // scheme, host and path prefix
 	Header http.Header // sent with every request, and only to Base's origin
+}
+
+// NewAPI returns an API with a client of its own.
+func NewAPI(base string, header http.Header, options Options) (API, error) {
+	if u, err := url.Parse(base); err != nil || u.Host == "" || (u.Scheme != "https" && u.Scheme != "http") {
+		return API{}, errors.New("the endpoint is not an address like https://host")
+	}
+	client, err := New(options)
+	return API{Client: client, Base: strings.TrimRight(base, "/"), Header: header}, err
+}
+
+// Bearer returns a copy that also sends the token.
+func (a API) Bearer(token string) API {
+	header := http.Header{}
+	maps.Copy(header, a.Header)
+	header.Set("Authorization", "Bearer "+token)
+	a.Header = header
+	return a
 }
 
 // StatusError is a reply outside 2xx.
@@ -103,13 +122,12 @@ var nextLink = regexp.MustCompile(`<([^>]+)>[^,<]*;\s*rel="?next\b`)
 // JSON sends a request as Open does and decodes the reply into out, unless
 // that is nil. It returns the next page's URL if a Link header names one.
 func (a API) JSON(ctx context.Context, method, target string, body, out any) (next string, err error) {
-	response, err := a.Open(ctx, method, target, body)
+	content, response, err := a.read(ctx, method, target, body)
 	if err != nil {
 		return "", err
 	}
-	defer func() { _ = response.Body.Close() }()
 	if out != nil {
-		if err := json.NewDecoder(response.Body).Decode(out); err != nil {
+		if err := json.Unmarshal(content, out); err != nil {
 			return "", fmt.Errorf("%s %s: malformed reply: %w", method, withoutQuery(response.Request.URL), err)
 		}
 	}
@@ -117,6 +135,31 @@ func (a API) JSON(ctx context.Context, method, target string, body, out any) (ne
 		next = match[1]
 	}
 	return next, nil
+}
+
+// Bytes sends a request as Open does and returns the whole reply.
+func (a API) Bytes(ctx context.Context, method, target string, body any) ([]byte, error) {
+	content, _, err := a.read(ctx, method, target, body)
+	return content, err
+}
+
+// read asks again for a reply that breaks off, which Retry cannot see: its work ends with the header.
+func (a API) read(ctx context.Context, method, target string, body any) ([]byte, *http.Response, error) {
+	const maxAttempts = 4
+	for attempt := 1; ; attempt++ {
+		response, err := a.Open(ctx, method, target, body)
+		if err != nil {
+			return nil, nil, err
+		}
+		content, err := io.ReadAll(response.Body)
+		_ = response.Body.Close()
+		if err == nil {
+			return content, response, nil
+		}
+		if _, tooLarge := errors.AsType[*TooLargeError](err); tooLarge || attempt == maxAttempts || !repeatable(ctx, method) {
+			return nil, nil, fmt.Errorf("%s %s: %w", method, withoutQuery(response.Request.URL), err)
+		}
+	}
 }
 
 func withoutQuery(u *url.URL) string { return u.Scheme + "://" + u.Host + u.EscapedPath() }

@@ -3,6 +3,7 @@
 package httpclient
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 )
 
@@ -32,6 +34,8 @@ func New(options Options) (*http.Client, error) {
 		ForceAttemptHTTP2:   true,
 		IdleConnTimeout:     time.Minute,
 		MaxIdleConnsPerHost: 8,
+		// Without pings, each retry would go down the same dead connection.
+		HTTP2: &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 10 * time.Second},
 	}
 	if len(options.CA) > 0 {
 		roots, err := x509.SystemCertPool()
@@ -46,7 +50,7 @@ func New(options Options) (*http.Client, error) {
 	if options.MaxBody == 0 {
 		options.MaxBody = DefaultMaxBody
 	}
-	return &http.Client{Transport: Limit(Retry(transport), options.MaxBody), CheckRedirect: checkRedirect}, nil
+	return &http.Client{Transport: Limit(unstalled{Retry(transport)}, options.MaxBody), CheckRedirect: checkRedirect}, nil
 }
 
 // checkRedirect is stricter than Go, which keeps Authorization for another
@@ -74,7 +78,12 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-func sameOrigin(a, b *url.URL) bool { return a.Scheme == b.Scheme && a.Host == b.Host }
+func sameOrigin(a, b *url.URL) bool {
+	port := func(u *url.URL) string {
+		return cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
+	}
+	return a.Scheme == b.Scheme && strings.EqualFold(a.Hostname(), b.Hostname()) && port(a) == port(b)
+}
 
 // TooLargeError is the refusal of a reply past its limit.
 type TooLargeError struct{ Limit int64 }

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
@@ -40,6 +41,10 @@ func Repeatable(ctx context.Context) context.Context {
 	return context.WithValue(ctx, repeatableKey{}, true)
 }
 
+func repeatable(ctx context.Context, method string) bool {
+	return method != http.MethodPost && method != http.MethodPatch || ctx.Value(repeatableKey{}) != nil
+}
+
 // attempts is the state that the attempts of one request share.
 type attempts struct {
 	repeatable bool
@@ -65,8 +70,7 @@ type retrying struct{ client *retryablehttp.Client }
 
 func (r retrying) RoundTrip(request *http.Request) (*http.Response, error) {
 	state := &attempts{repeatable: true, patience: firstPatience}
-	unsafe := request.Method == http.MethodPost || request.Method == http.MethodPatch
-	if unsafe && request.Context().Value(repeatableKey{}) == nil {
+	if !repeatable(request.Context(), request.Method) {
 		state = &attempts{patience: onlyPatience}
 	}
 	wrapped, err := retryablehttp.FromRequest(request.WithContext(context.WithValue(request.Context(), attemptKey{}, state)))
@@ -109,15 +113,15 @@ func permanent(err error) bool {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	dns, isDNS := errors.AsType[*net.DNSError](err)
 	op, isOp := errors.AsType[*net.OpError](err)
-	return untrusted || isDNS && dns.IsNotFound || isOp && op.Op == "remote error" || errors.Is(err, http.ErrSchemeMismatch)
+	// net/http has no type for a request that it will never send.
+	unsendable := strings.Contains(err.Error(), "invalid header field") || strings.Contains(err.Error(), "unsupported protocol scheme")
+	return unsendable || untrusted || isDNS && dns.IsNotFound || isOp && op.Op == "remote error" || errors.Is(err, http.ErrSchemeMismatch)
 }
 
 func backOff(_, _ time.Duration, attempt int, response *http.Response) time.Duration {
-	if wait, asked := askedWait(response); asked {
-		return wait
-	}
+	asked, _ := askedWait(response) // zero when the clocks differ, which must not use up the retries at once
 	wait := min(minWait<<attempt, maxWait)
-	return wait/2 + rand.N(wait/2)
+	return max(asked, wait/2+rand.N(wait/2))
 }
 
 // askedWait reads Retry-After, or the reset time of GitHub's or GitLab's exhausted rate limit.

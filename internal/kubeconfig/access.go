@@ -31,7 +31,28 @@ type Access struct {
 
 	selection *selection
 	tokens    Tokens
+	revoke    func(context.Context) error
 	log       ci.Log
+}
+
+// Close takes back a credential that the source made for this run, unless
+// WriteFile has handed it on. It works on a nil Access, and after the run's deadline.
+func (a *Access) Close() {
+	if a != nil {
+		revoke(a.revoke, a.log)
+		a.revoke = nil
+	}
+}
+
+func revoke(takeBack func(context.Context) error, log ci.Log) {
+	if takeBack == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second) // a cancelled job gets little more
+	defer cancel()
+	if err := takeBack(ctx); err != nil {
+		log.Warnf("A token made for this run stays until it expires: %v", err)
+	}
 }
 
 // newAccess settles the context and the credentials. It does not call the API server.
@@ -69,7 +90,7 @@ func newAccess(ctx context.Context, found *Found, deps Deps) (*Access, error) {
 		}
 		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return bearer{next, server.Host, tokens} })
 	}
-	return &Access{State: plan.Ready, REST: config, Origin: found.Origin, Context: s.name, selection: s, tokens: tokens, log: deps.Log}, nil
+	return &Access{State: plan.Ready, REST: config, Origin: found.Origin, Context: s.name, selection: s, tokens: tokens, revoke: found.Revoke, log: deps.Log}, nil
 }
 
 // takeTokens removes from the user every way to get a bearer token, and returns the one that counts.
@@ -117,6 +138,7 @@ func (a *Access) WriteFile(ctx context.Context, path string) error {
 	if err != nil {
 		return fmt.Errorf("kubeconfig-out: cannot write %s: %w", path, err)
 	}
+	a.revoke = nil
 	if !token.Expiry.IsZero() {
 		a.log.Infof("The token in %s expires at %s.", path, token.Expiry.UTC().Format(time.RFC3339))
 	}

@@ -75,6 +75,7 @@ func look(ctx context.Context, source Source, deps Deps) (*Access, error) {
 		access.ServerVersion, err = serverVersion(ctx, access.REST, deps.Job.InCI)
 	}
 	if err != nil {
+		revoke(found.Revoke, deps.Log)
 		return nil, fmt.Errorf("%s: %w", found.Origin, err)
 	}
 	return access, nil

@@ -4,6 +4,7 @@ package kubeconfig
 
 import (
 	"context"
+	"encoding/base64"
 	"fmt"
 
 	"k8s.io/client-go/tools/clientcmd/api"
@@ -35,6 +36,23 @@ type Deps struct {
 	Log     ci.Log
 }
 
+// Getenv returns the first of the variables that is set.
+func (d Deps) Getenv(names ...string) string {
+	for _, name := range names {
+		if value := d.Job.Env.Get(name); value != "" {
+			return value
+		}
+	}
+	return ""
+}
+
+// Secret is Getenv for a credential, which it masks.
+func (d Deps) Secret(names ...string) string {
+	value := d.Getenv(names...)
+	d.Secrets.Add(value)
+	return value
+}
+
 // Found is a kubeconfig as its source gave it.
 type Found struct {
 	Origin string // where it came from, for messages
@@ -45,6 +63,8 @@ type Found struct {
 	Tokens Tokens
 	// Plugins may stand in for the program that Config names.
 	Plugins []Plugin
+	// Revoke, if set, takes back the credentials that the source had made.
+	Revoke func(ctx context.Context) error
 }
 
 // Single describes a cluster for which a source has no kubeconfig, only the parts.
@@ -55,6 +75,15 @@ func Single(origin, name, server string, ca []byte, tokens Tokens) *Found {
 		Contexts:       map[string]*api.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
 	}}
+}
+
+// SingleEncoded is Single for a vendor that gives the CA in base64.
+func SingleEncoded(origin, name, server, encodedCA string, tokens Tokens) (*Found, error) {
+	ca, err := base64.StdEncoding.DecodeString(encodedCA)
+	if err != nil || server == "" {
+		return nil, fmt.Errorf("%s: malformed reply: the cluster's address or CA is missing or damaged", origin)
+	}
+	return Single(origin, name, server, ca, tokens), nil
 }
 
 // NotReady is a source's answer when there is no cluster to talk to yet.

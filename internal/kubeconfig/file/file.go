@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -57,7 +56,7 @@ func (s source) read(input, list string) (*kubeconfig.Found, error) {
 	paths := slices.DeleteFunc(filepath.SplitList(list), func(path string) bool { return path == "" })
 	if found, err := s.load(list); err == nil {
 		return &kubeconfig.Found{Origin: list, Config: found, Local: true}, nil
-	} else if errors.Is(err, fs.ErrNotExist) && !plausiblePath(list) || !pasted.CouldBePath(list) || errors.Is(err, errBadName) {
+	} else if errors.Is(err, fs.ErrNotExist) && !kubeconfig.PlausiblePath(list) || !pasted.CouldBePath(list) || errors.Is(err, errBadName) {
 		return nil, fmt.Errorf("%s is neither a kubeconfig, its base64 nor the path of a file. It is not shown, as it may be a damaged secret", input)
 	}
 	merged := api.NewConfig()
@@ -112,24 +111,4 @@ func (s source) load(path string) (*api.Config, error) {
 		user.LocationOfOrigin = path
 	}
 	return config, clientcmd.ResolveLocalPaths(config)
-}
-
-var (
-	rooted   = regexp.MustCompile(`^(/|\.\.?[/\\]|~/|[A-Za-z]:[/\\])`)
-	notAName = regexp.MustCompile(`: |://|[{}<>*$=]|^\(`)
-	longWord = regexp.MustCompile(`[A-Za-z0-9+]{24,}`)
-	hexName  = regexp.MustCompile(`^[0-9a-f]+$`)
-)
-
-// plausiblePath tells a file that is not there yet from a token, a piece of
-// base64 or a placeholder, which must be neither taken for absent nor shown.
-func plausiblePath(value string) bool {
-	if rooted.MatchString(value) {
-		return true
-	}
-	random := func(word string) bool {
-		commit := hexName.MatchString(word) && strings.Contains(value, "/")
-		return !commit && strings.ContainsAny(word, "0123456789")
-	}
-	return !notAName.MatchString(value) && !slices.ContainsFunc(longWord.FindAllString(value, -1), random)
 }

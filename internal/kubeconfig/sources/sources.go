@@ -6,8 +6,17 @@ import (
 	"fmt"
 
 	"github.com/fluxstrap/fluxstrap/internal/kubeconfig"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/aks"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/doks"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/eks"
 	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/file"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/githubartifact"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/gitlabfiles"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/gke"
 	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/incluster"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/rancher"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/scaleway"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/terraform"
 	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/token"
 )
 
@@ -19,10 +28,20 @@ type entry struct {
 
 // registry has a line for each value of kubeconfig-from.
 var registry = map[string]entry{
-	"file":       {source: file.New},
-	"token":      {source: token.New},
-	"in-cluster": {source: incluster.New},
-	"none":       {source: none},
+	"file":               {source: file.New},
+	"token":              {source: token.New},
+	"in-cluster":         {source: incluster.New},
+	"terraform":          {source: terraform.New},
+	"gitlab-artifact":    {source: gitlabfiles.NewArtifact},
+	"gitlab-secure-file": {source: gitlabfiles.NewSecureFile},
+	"github-artifact":    {source: githubartifact.New},
+	"rancher":            {source: rancher.New},
+	"scaleway":           {source: scaleway.New, plugin: scaleway.Plugin},
+	"aks":                {source: aks.New, plugin: aks.Plugin},
+	"eks":                {source: eks.New, plugin: eks.Plugin},
+	"gke":                {source: gke.New, plugin: gke.Plugin},
+	"doks":               {source: doks.New, plugin: doks.Plugin},
+	"none":               {source: none},
 }
 
 // New returns the source that kubeconfig-from names, after checking its inputs. It makes no request.

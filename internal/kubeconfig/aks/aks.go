@@ -1,0 +1,141 @@
+// Package aks is the source of an Azure Kubernetes Service cluster.
+package aks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"path"
+	"regexp"
+	"strings"
+
+	"github.com/fluxstrap/fluxstrap/internal/httpclient"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig"
+)
+
+const (
+	provider   = "/providers/Microsoft.ContainerService/managedClusters"
+	apiVersion = "?api-version=2025-10-01"
+)
+
+var resourceID = regexp.MustCompile(`(?i)^/?subscriptions/([^/]+)/resourceGroups/([^/]+)` + provider + `/([^/]+)/?$`)
+
+type source struct {
+	kubeconfig.Deps
+	api                       httpclient.API
+	tokens                    kubeconfig.Tokens
+	subscription, group, name string
+}
+
+// New returns the source.
+func New(deps kubeconfig.Deps) (kubeconfig.Source, error) {
+	id, err := identity{cloud: cloudOf(deps, "")}.complete(deps)
+	if err != nil {
+		return nil, err
+	}
+	s := &source{Deps: deps, tokens: kubeconfig.Cached(id.tokens(id.cloud.managerAudience), deps.Secrets)}
+	s.subscription, s.name = deps.Getenv("AZURE_SUBSCRIPTION_ID", "ARM_SUBSCRIPTION_ID"), deps.Config.Name
+	if match := resourceID.FindStringSubmatch(s.name); match != nil {
+		s.subscription, s.group, s.name = match[1], match[2], match[3]
+	} else if group, name, ok := strings.Cut(s.name, "/"); ok {
+		s.group, s.name = group, name
+	}
+	switch {
+	case strings.Contains(s.name, "/"):
+		return nil, fmt.Errorf("cluster: %q is neither group/name nor the resource id of an AKS cluster", deps.Config.Name)
+	case s.subscription == "" && s.name != "":
+		return nil, errors.New("set AZURE_SUBSCRIPTION_ID, or give the whole resource id as cluster")
+	}
+	if s.api, err = httpclient.NewAPI(id.cloud.manager, nil, httpclient.Options{}); err != nil {
+		return nil, fmt.Errorf("AZURE_RESOURCE_MANAGER_ENDPOINT: %w", err)
+	}
+	return s, nil
+}
+
+type cluster struct {
+	ID, Name   string
+	Properties struct {
+		ProvisioningState string
+		PowerState        struct{ Code string }
+	}
+}
+
+func (s *source) Fetch(ctx context.Context) (*kubeconfig.Found, error) {
+	if s.name == "" {
+		return nil, kubeconfig.ErrNoName
+	}
+	token, err := s.tokens(ctx)
+	if err != nil {
+		return nil, err
+	}
+	api := s.api.Bearer(token.Value)
+	c, err := s.find(ctx, api)
+	if err != nil {
+		return nil, err
+	}
+	origin := "the AKS cluster " + s.Config.Name
+	switch state := c.Properties.ProvisioningState; {
+	case state == "":
+		return nil, fmt.Errorf("%s: malformed reply: it has no state", origin)
+	case state == "Creating", state == "Starting":
+		return nil, kubeconfig.Provisioning("%s is %s", origin, state)
+	case state == "Deleting":
+		return nil, kubeconfig.Absent("%s is being deleted", origin)
+	case state == "Stopping", c.Properties.PowerState.Code == "Stopped":
+		return nil, fmt.Errorf("%s is stopped: start it with `az aks start`", origin)
+	case state == "Failed", state == "Canceled": // of the last operation; the API server often works
+		s.Log.Warnf("Azure says that the last operation on %s ended as %s.", origin, state)
+	}
+	var reply struct{ Kubeconfigs []struct{ Value []byte } }
+	target := (&url.URL{Path: path.Join("/", c.ID, "listClusterUserCredential")}).EscapedPath() + apiVersion + "&format=exec"
+	if _, err := api.JSON(httpclient.Repeatable(ctx), http.MethodPost, target, nil, &reply); err != nil {
+		return nil, fmt.Errorf("cannot get the kubeconfig of %s, which takes the Azure Kubernetes Service Cluster User Role: %w", origin, err)
+	}
+	if len(reply.Kubeconfigs) == 0 {
+		return nil, fmt.Errorf("%s: malformed reply: it holds no kubeconfig", origin)
+	}
+	// For a cluster with Entra ID it calls kubelogin, for which Plugin stands in.
+	return kubeconfig.Downloaded(origin, reply.Kubeconfigs[0].Value)
+}
+
+func (s *source) find(ctx context.Context, api httpclient.API) (c cluster, err error) {
+	subscription := "/subscriptions/" + url.PathEscape(s.subscription)
+	if s.group == "" {
+		return s.search(ctx, api, subscription+provider+apiVersion)
+	}
+	_, err = api.JSON(ctx, http.MethodGet, subscription+"/resourceGroups/"+url.PathEscape(s.group)+provider+"/"+url.PathEscape(s.name)+apiVersion, nil, &c)
+	switch code := httpclient.StatusOf(err); {
+	case code == http.StatusNotFound && (strings.Contains(err.Error(), `"ResourceNotFound"`) || strings.Contains(err.Error(), `"ResourceGroupNotFound"`)):
+		return c, kubeconfig.Absent("there is no AKS cluster %q in the resource group %s of the subscription %s", s.name, s.group, s.subscription)
+	case code == http.StatusForbidden:
+		return c, fmt.Errorf("%w. To see that a cluster is not there yet, the identity needs its role on the resource group or the subscription", err)
+	}
+	c.ID = cmp.Or(c.ID, "/subscriptions/"+s.subscription+"/resourceGroups/"+s.group+provider+"/"+s.name)
+	return c, err
+}
+
+func (s *source) search(ctx context.Context, api httpclient.API, target string) (cluster, error) {
+	var matches []cluster
+	for target != "" {
+		var page struct {
+			Value    []cluster
+			NextLink string
+		}
+		if _, err := api.JSON(ctx, http.MethodGet, target, nil, &page); err != nil {
+			return cluster{}, err
+		}
+		if page.Value == nil {
+			return cluster{}, errors.New("malformed reply from Azure: it is no list of clusters")
+		}
+		for _, c := range page.Value {
+			if strings.EqualFold(c.Name, s.name) {
+				matches = append(matches, c)
+			}
+		}
+		target = page.NextLink
+	}
+	return kubeconfig.Only(matches, s.name, "the Azure subscription "+s.subscription, func(c cluster) string { return c.ID })
+}

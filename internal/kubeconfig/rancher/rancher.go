@@ -1,0 +1,165 @@
+// Package rancher is the source of a cluster that Rancher manages. It goes
+// through Rancher's proxy with the API token itself, so Rancher makes no new one.
+package rancher
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/fluxstrap/fluxstrap/internal/httpclient"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig"
+)
+
+type source struct {
+	kubeconfig.Deps
+	api   httpclient.API
+	token string
+}
+
+var (
+	// People copy the address from the API key's page, or from the browser.
+	pageOfRancher = regexp.MustCompile(`/(v3|v1|dashboard|k8s/clusters)(/.*)?$`)
+	clusterID     = regexp.MustCompile(`^(local|c-[a-z0-9]{5}|c-m-[a-z0-9]{8})$`)
+)
+
+// New returns the source.
+func New(deps kubeconfig.Deps) (kubeconfig.Source, error) {
+	address := cmp.Or(deps.Config.RancherURL, deps.Getenv("RANCHER_URL"))
+	token := strings.TrimPrefix(cmp.Or(deps.Config.RancherToken, deps.Secret("RANCHER_TOKEN_KEY", "RANCHER_TOKEN")), "Bearer ")
+	switch {
+	case address == "" || token == "":
+		return nil, errors.New("kubeconfig-from: rancher needs rancher-url and rancher-token")
+	case !strings.HasPrefix(address, "https://"):
+		return nil, errors.New("rancher-url must start with https://")
+	}
+	_, secret, _ := strings.Cut(token, ":")
+	deps.Secrets.Add(token, secret)
+	api, err := httpclient.NewAPI(pageOfRancher.ReplaceAllString(address, ""), http.Header{"Accept": {"application/json"}},
+		httpclient.Options{CA: deps.Config.RancherCA})
+	if err != nil {
+		return nil, fmt.Errorf("rancher-url: %w", err)
+	}
+	return &source{deps, api.Bearer(token), token}, nil
+}
+
+type cluster struct {
+	ID, Name, State, TransitioningMessage string
+	Conditions                            []condition
+}
+
+type condition struct{ Type, Status string }
+
+func (s *source) Fetch(ctx context.Context) (*kubeconfig.Found, error) {
+	if s.Config.Name == "" {
+		return nil, kubeconfig.ErrNoName
+	}
+	c, err := s.find(ctx, s.Config.Name)
+	if err != nil {
+		return nil, explain(err)
+	}
+	origin := fmt.Sprintf("Rancher's cluster %s (%s)", c.Name, c.ID)
+	state := strings.TrimSuffix(c.State+": "+c.TransitioningMessage, ": ")
+	switch c.State {
+	case "removing", "removed":
+		return nil, kubeconfig.Absent("%s is %s", origin, state)
+	case "pending", "provisioning", "waiting", "initializing":
+		return nil, kubeconfig.Provisioning("%s is %s", origin, state)
+	case "updating": // also the state of a new RKE2 or K3s cluster
+		if !slices.Contains(c.Conditions, condition{"Ready", "True"}) {
+			return nil, kubeconfig.Provisioning("%s is %s", origin, state)
+		}
+	case "error":
+		return nil, fmt.Errorf("%s is in the state %s", origin, state)
+	}
+	name := cmp.Or(c.Name, c.ID)
+	if s.Config.Context != "" && s.Config.Context != name {
+		return s.direct(ctx, origin, c.ID)
+	}
+	return kubeconfig.Single(origin, name, s.api.Base+"/k8s/clusters/"+url.PathEscape(c.ID), s.Config.RancherCA, kubeconfig.Static(s.token)), nil
+}
+
+func explain(err error) error {
+	if httpclient.StatusOf(err) == http.StatusUnauthorized {
+		return fmt.Errorf("Rancher refused rancher-token: %w. It is wrong or expired, or has a cluster's scope, which works only when cluster is that cluster's id", err)
+	}
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return fmt.Errorf("%w. Give Rancher's CA as rancher-ca", err)
+	}
+	return err
+}
+
+func (s *source) find(ctx context.Context, name string) (cluster, error) {
+	if namespace, short, qualified := strings.Cut(name, "/"); qualified {
+		return s.provisioned(ctx, namespace, short)
+	}
+	if clusterID.MatchString(name) {
+		if c, err := s.get(ctx, name); !unseen(err) {
+			return c, err
+		}
+	}
+	matches, err := s.list(ctx, name)
+	if err != nil {
+		return cluster{}, err
+	}
+	if len(matches) == 0 {
+		return s.provisioned(ctx, "fleet-default", name)
+	}
+	return kubeconfig.Only(matches, name, "Rancher at "+s.api.Base, func(c cluster) string { return c.ID })
+}
+
+// unseen is true for 403 too, which is how Rancher tells all but its admins that something does not exist.
+func unseen(err error) bool {
+	code := httpclient.StatusOf(err)
+	return code == http.StatusNotFound || code == http.StatusForbidden
+}
+
+func (s *source) get(ctx context.Context, id string) (c cluster, err error) {
+	if _, err = s.api.JSON(ctx, http.MethodGet, "/v3/clusters/"+url.PathEscape(id), nil, &c); err == nil && c.ID == "" {
+		err = errors.New("malformed reply from Rancher: the cluster has no id")
+	}
+	return c, err
+}
+
+func (s *source) list(ctx context.Context, name string) (matches []cluster, err error) {
+	for query := (url.Values{"name": {name}}).Encode(); query != ""; {
+		var page struct {
+			Data       []cluster
+			Pagination struct{ Next string }
+		}
+		if _, err := s.api.JSON(ctx, http.MethodGet, "/v3/clusters?"+query, nil, &page); err != nil {
+			return nil, err
+		}
+		if page.Data == nil {
+			return nil, fmt.Errorf("malformed reply from %s: it is no list of clusters. Check rancher-url", s.api.Base)
+		}
+		matches = append(matches, slices.DeleteFunc(page.Data, func(c cluster) bool { return c.Name != name })...)
+		// The link's host is Rancher's own idea of its address.
+		_, query, _ = strings.Cut(page.Pagination.Next, "?")
+	}
+	return matches, nil
+}
+
+// provisioned finds an RKE2 or K3s cluster, which exists before it has an id.
+func (s *source) provisioned(ctx context.Context, namespace, name string) (cluster, error) {
+	var object struct{ Status struct{ ClusterName string } }
+	_, err := s.api.JSON(ctx, http.MethodGet, "/v1/provisioning.cattle.io.clusters/"+url.PathEscape(namespace)+"/"+url.PathEscape(name), nil, &object)
+	if unseen(err) {
+		return cluster{}, kubeconfig.Absent("Rancher at %s shows this token no cluster %q", s.api.Base, s.Config.Name)
+	} else if err != nil {
+		return cluster{}, err
+	}
+	if id := object.Status.ClusterName; id != "" {
+		if c, err := s.get(ctx, id); !unseen(err) {
+			return c, err
+		}
+	}
+	return cluster{}, kubeconfig.Provisioning("Rancher has not yet registered the cluster %s/%s", namespace, name)
+}
