@@ -1,0 +1,100 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/fluxcd/pkg/ssa"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/fluxstrap/fluxstrap/internal/flux"
+)
+
+// Apply applies objects side by side, as kustomize-controller would. A CRD is
+// served by the time it returns.
+func (c *Cluster) Apply(ctx context.Context, deltas []Delta) error {
+	return each(ctx, deltas, func(ctx context.Context, delta Delta) error {
+		o := delta.Desired
+		if err := c.migrate(ctx, o, delta.Live); err != nil {
+			return err
+		}
+		if delta.Live != nil {
+			if err := c.absorb(ctx, o); err != nil {
+				return err
+			}
+		}
+		// One of several API servers may learn of a new CRD a moment after the others.
+		backoff := wait.Backoff{Steps: 6, Duration: 100 * time.Millisecond, Factor: 2}
+		err := retry.OnError(backoff, apierrors.IsNotFound, func() error {
+			_, err := c.apply(ctx, o, fluxManager)
+			return err
+		})
+		if err != nil || !flux.Is(o, flux.CRD) {
+			return err
+		}
+		return c.awaitOne(ctx, o, func(crd flux.Object) (string, error) {
+			if crd == nil || crd.GetDeletionTimestamp() != nil {
+				return "", fmt.Errorf("%s is being deleted. Run again when it is gone", flux.IDOf(o))
+			}
+			if condition(crd, "Established").Status == metav1.ConditionTrue {
+				return "", nil
+			}
+			if names := condition(crd, "NamesAccepted"); names.Status == metav1.ConditionFalse {
+				return "", fmt.Errorf("%s is not served: %s", flux.IDOf(o), names.Message)
+			}
+			return "Flux's CRDs to be served", nil
+		})
+	})
+}
+
+func (c *Cluster) apply(ctx context.Context, o flux.Object, manager string, dryRun ...string) (flux.Object, error) {
+	client, err := c.client(ctx, o)
+	var result flux.Object
+	if err == nil {
+		result, err = client.Apply(ctx, o.GetName(), o, metav1.ApplyOptions{FieldManager: manager, Force: true, DryRun: dryRun})
+	}
+	return result, failed(err, "apply", o)
+}
+
+// absorb hands the fields of the absorbed managers to fluxManager.
+func (c *Cluster) absorb(ctx context.Context, o flux.Object) error {
+	return c.rewrite(ctx, o, func(live flux.Object) ([]ssa.JSONPatch, error) {
+		if flux.Has(o, flux.SSA, "merge") || flux.Has(live, flux.SSA, "merge") {
+			return nil, nil
+		}
+		patches, err := ssa.PatchReplaceFieldsManagers(live, absorbed, fluxManager)
+		return append(patches, ssa.PatchRemoveAnnotations(live, []string{corev1.LastAppliedConfigAnnotation})...), err
+	})
+}
+
+// rewrite sends the JSON patch that edit makes from an object's present form,
+// and starts over if the object changes in between. A nil patch is not sent.
+func (c *Cluster) rewrite(ctx context.Context, o flux.Object, edit func(live flux.Object) ([]ssa.JSONPatch, error)) error {
+	return retry.RetryOnConflict(conflictBackoff, func() error {
+		live, err := c.Get(ctx, o)
+		if live == nil {
+			return err
+		}
+		patches, err := edit(live)
+		if err != nil || patches == nil {
+			return err
+		}
+		operations := []any{fields{"op": "replace", "path": "/metadata/resourceVersion", "value": live.GetResourceVersion()}}
+		for _, patch := range patches {
+			operations = append(operations, patch)
+		}
+		err = c.patch(ctx, o, types.JSONPatchType, operations, metav1.PatchOptions{FieldManager: fluxManager})
+		if apierrors.IsInvalid(err) { // a removal that had already arrived
+			return apierrors.NewConflict(regular(o.GroupVersionKind()).GroupResource(), o.GetName(), err)
+		}
+		return ignoreNotFound(err)
+	})
+}
+
+var conflictBackoff = wait.Backoff{Steps: 10, Duration: 10 * time.Millisecond, Factor: 1.5, Jitter: 0.5}

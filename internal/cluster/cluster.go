@@ -1,0 +1,243 @@
+// Package cluster reads, compares, applies, awaits and deletes objects. It
+// knows how to do each thing, and package phase knows when.
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"github.com/fluxstrap/fluxstrap/internal/ci"
+	"github.com/fluxstrap/fluxstrap/internal/flux"
+	"github.com/fluxstrap/fluxstrap/internal/httpclient"
+)
+
+// concurrency bounds the requests in flight, in place of client-go's rate limit.
+const concurrency = 16
+
+// Cluster is a connection to one API server.
+type Cluster struct {
+	dynamic  dynamic.Interface
+	metadata metadata.Interface
+	raw      rest.Interface
+	log      ci.Log
+	plurals  sync.Map // GroupVersionKind to string
+}
+
+// New connects lazily: it makes no request.
+func New(config *rest.Config, log ci.Log) (*Cluster, error) {
+	config = dynamic.ConfigFor(config)
+	config.QPS = -1
+	config.UserAgent = flux.Tool
+	config.WarningHandler = rest.NoWarnings{}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return repeatable{httpclient.Retry(next)} })
+	client, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	raw, err := rest.UnversionedRESTClientForConfigAndClient(config, client)
+	if err != nil {
+		return nil, err
+	}
+	meta, err := metadata.NewForConfigAndClient(config, client)
+	if err != nil {
+		return nil, err
+	}
+	return &Cluster{dynamic: dynamic.New(raw), metadata: meta, raw: raw, log: log}, nil
+}
+
+// repeatable lets every request be retried: each one that this package makes
+// has the same effect when it arrives twice.
+type repeatable struct{ next http.RoundTripper }
+
+func (r repeatable) RoundTrip(request *http.Request) (*http.Response, error) {
+	return r.next.RoundTrip(request.WithContext(httpclient.Repeatable(request.Context())))
+}
+
+// In these groups a resource's name follows from its kind, so that the usual
+// run needs no discovery, which is slow and fails when any aggregated API is down.
+var regularGroups = []string{
+	"", "apps", "batch", "policy", "apiextensions.k8s.io", "coordination.k8s.io", "networking.k8s.io",
+	"rbac.authorization.k8s.io", "scheduling.k8s.io",
+}
+
+func regular(kind schema.GroupVersionKind) schema.GroupVersionResource {
+	resource, _ := meta.UnsafeGuessKindToResource(kind)
+	return resource
+}
+
+func (c *Cluster) resource(ctx context.Context, kind schema.GroupVersionKind) (schema.GroupVersionResource, error) {
+	if slices.Contains(regularGroups, kind.Group) || flux.IsAPIGroup(kind.Group) {
+		return regular(kind), nil
+	}
+	if _, known := c.plurals.Load(kind); !known {
+		resources, err := c.discover(ctx, kind.GroupVersion())
+		if err != nil {
+			return schema.GroupVersionResource{}, err
+		}
+		for _, resource := range slices.Backward(resources) { // a resource comes before its subresources
+			c.plurals.Store(kind.GroupVersion().WithKind(resource.Kind), resource.Name)
+		}
+	}
+	plural, known := c.plurals.Load(kind)
+	if !known {
+		return schema.GroupVersionResource{}, apierrors.NewNotFound(regular(kind).GroupResource(), "")
+	}
+	return kind.GroupVersion().WithResource(plural.(string)), nil
+}
+
+func (c *Cluster) discover(ctx context.Context, version schema.GroupVersion) ([]metav1.APIResource, error) {
+	var list metav1.APIResourceList
+	data, err := c.raw.Get().AbsPath("/apis", version.Group, version.Version).Do(ctx).Raw()
+	if err == nil {
+		err = json.Unmarshal(data, &list)
+	}
+	slices.SortStableFunc(list.APIResources, func(a, b metav1.APIResource) int { return len(a.Name) - len(b.Name) })
+	return list.APIResources, err
+}
+
+func (c *Cluster) client(ctx context.Context, o flux.Object) (dynamic.ResourceInterface, error) {
+	resource, err := c.resource(ctx, o.GroupVersionKind())
+	return c.dynamic.Resource(resource).Namespace(o.GetNamespace()), err
+}
+
+// Get returns the live form of an object, or nil if it or its kind does not exist.
+func (c *Cluster) Get(ctx context.Context, o flux.Object) (flux.Object, error) {
+	client, err := c.client(ctx, o)
+	var live flux.Object
+	if err == nil {
+		live, err = client.Get(ctx, o.GetName(), metav1.GetOptions{})
+	}
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return live, failed(err, "read", o)
+}
+
+// List returns the objects of a built-in or Flux kind; none if the kind does
+// not exist. An empty namespace means all.
+func (c *Cluster) List(ctx context.Context, kind schema.GroupVersionKind, namespace, labelSelector string) ([]flux.Object, error) {
+	objects, _, err := c.list(ctx, kind, namespace, metav1.ListOptions{LabelSelector: labelSelector})
+	return objects, err
+}
+
+func (c *Cluster) list(ctx context.Context, kind schema.GroupVersionKind, namespace string, options metav1.ListOptions) (objects []flux.Object, version string, err error) {
+	resource, err := c.resource(ctx, kind)
+	if err != nil {
+		return nil, "", ignoreNotFound(err)
+	}
+	list, err := c.dynamic.Resource(resource).Namespace(namespace).List(ctx, options)
+	if err != nil {
+		return nil, "", listFailed(err, kind)
+	}
+	for i := range list.Items {
+		objects = append(objects, &list.Items[i])
+	}
+	return objects, list.GetResourceVersion(), nil
+}
+
+// ListMetadata is List without spec, status and managed fields, for kinds that
+// may have thousands of objects or hold secrets.
+func (c *Cluster) ListMetadata(ctx context.Context, kind schema.GroupVersionKind, namespace string) ([]flux.Object, error) {
+	var objects []flux.Object
+	options := metav1.ListOptions{Limit: 1000}
+	for {
+		page, err := c.metadata.Resource(regular(kind)).Namespace(namespace).List(ctx, options)
+		if err != nil {
+			return nil, listFailed(err, kind)
+		}
+		for _, item := range page.Items {
+			item.ManagedFields = nil
+			o := flux.New(kind, "", "")
+			if o.Object["metadata"], err = runtime.DefaultUnstructuredConverter.ToUnstructured(&item.ObjectMeta); err != nil {
+				return nil, err
+			}
+			objects = append(objects, o)
+		}
+		if options.Continue = page.Continue; options.Continue == "" {
+			return objects, nil
+		}
+	}
+}
+
+// fields is a JSON merge patch, in which nil removes.
+type fields = map[string]any
+
+func annotationPatch(annotations fields) fields {
+	return fields{"metadata": fields{"annotations": annotations}}
+}
+
+func (c *Cluster) merge(ctx context.Context, o flux.Object, patch fields, subresource ...string) error {
+	return c.patch(ctx, o, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: flux.Tool}, subresource...)
+}
+
+func (c *Cluster) patch(ctx context.Context, o flux.Object, kind types.PatchType, patch any, options metav1.PatchOptions, subresource ...string) error {
+	data, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	client, err := c.client(ctx, o)
+	if err == nil {
+		_, err = client.Patch(ctx, o.GetName(), kind, data, options, subresource...)
+	}
+	return failed(err, "change", o)
+}
+
+func failed(err error, verb string, o flux.Object) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot %s %s: %w", verb, flux.IDOf(o), err)
+}
+
+func listFailed(err error, kind schema.GroupVersionKind) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return fmt.Errorf("cannot list %s: %w", regular(kind).GroupResource(), err)
+}
+
+func ignoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// each works on the items side by side, and stops at the first error.
+func each[T any](ctx context.Context, items []T, do func(context.Context, T) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(concurrency)
+	for _, item := range items {
+		group.Go(func() error { return do(ctx, item) })
+	}
+	return group.Wait()
+}
+
+// gather is each for work with results, which it joins in the items' order.
+func gather[T, R any](ctx context.Context, items []T, do func(context.Context, T) ([]R, error)) ([]R, error) {
+	results := make([][]R, len(items))
+	indexes := make([]int, len(items))
+	for i := range indexes {
+		indexes[i] = i
+	}
+	err := each(ctx, indexes, func(ctx context.Context, i int) (err error) {
+		results[i], err = do(ctx, items[i])
+		return err
+	})
+	return slices.Concat(results...), err
+}

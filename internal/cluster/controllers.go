@@ -1,0 +1,126 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fluxstrap/fluxstrap/internal/flux"
+)
+
+// AwaitControllers waits until the Deployments run their present spec. It
+// watches their Pods too, so that the reason for a delay shows when it appears.
+func (c *Cluster) AwaitControllers(ctx context.Context, namespace string, wanted []flux.Object) error {
+	var (
+		lock              sync.Mutex
+		deployments, pods []flux.Object
+		explainer         sync.WaitGroup
+		explaining        sync.Once
+		last              string
+	)
+	update := func(list *[]flux.Object, objects []flux.Object) string {
+		lock.Lock()
+		defer lock.Unlock()
+		*list = objects
+		if last = explainRollouts(wanted, deployments, pods); last != "" {
+			c.log.Waiting(last)
+		}
+		return last
+	}
+	podsCtx, stop := context.WithCancel(ctx)
+	err := c.watch(ctx, flux.Deployment, namespace, metav1.ListOptions{}, func(objects []flux.Object) (bool, error) {
+		if update(&deployments, objects) == "" {
+			return true, nil
+		}
+		explaining.Do(func() {
+			explainer.Go(func() {
+				// Without the right to see Pods there is only less to say.
+				_ = c.watch(podsCtx, flux.Pod, namespace, metav1.ListOptions{}, func(objects []flux.Object) (bool, error) {
+					update(&pods, objects)
+					return false, nil
+				})
+			})
+		})
+		return false, nil
+	})
+	stop()
+	explainer.Wait()
+	if err != nil && ctx.Err() != nil {
+		return &WaitError{cmp.Or(last, "Flux's controllers"), ctx.Err()}
+	}
+	return err
+}
+
+func explainRollouts(wanted, deployments, pods []flux.Object) string {
+	var starting, troubled []string
+	for _, want := range wanted {
+		live := flux.Find(deployments, flux.IDOf(want))
+		if live != nil && rolledOut(flux.View[appsv1.Deployment](live)) {
+			continue
+		}
+		if reason := trouble(live, pods); reason != "" {
+			troubled = append(troubled, fmt.Sprintf("%s (%s)", want.GetName(), reason))
+		} else {
+			starting = append(starting, want.GetName())
+		}
+	}
+	return strings.Join(append(troubled, starting...), ", ")
+}
+
+func rolledOut(d *appsv1.Deployment) bool {
+	replicas, status := int32(1), d.Status
+	if d.Spec.Replicas != nil {
+		replicas = *d.Spec.Replicas
+	}
+	// source-controller's standbys are never ready: only its leader serves artifacts.
+	available := min(replicas, 1)
+	return status.ObservedGeneration >= d.Generation && status.UpdatedReplicas == replicas && status.Replicas == replicas &&
+		status.AvailableReplicas >= available
+}
+
+func trouble(deployment flux.Object, pods []flux.Object) string {
+	if deployment == nil {
+		return "its Deployment is gone"
+	}
+	if failure := condition(deployment, string(appsv1.DeploymentReplicaFailure)); failure.Status == metav1.ConditionTrue {
+		return failure.Message
+	}
+	for _, pod := range pods {
+		owner := metav1.GetControllerOf(pod)
+		if owner == nil || pod.GetDeletionTimestamp() != nil || owner.Name != deployment.GetName()+"-"+pod.GetLabels()["pod-template-hash"] {
+			continue
+		}
+		if reason := podTrouble(pod); reason != "" {
+			return reason
+		}
+	}
+	if progress := condition(deployment, string(appsv1.DeploymentProgressing)); progress.Status == metav1.ConditionFalse {
+		return progress.Message
+	}
+	return ""
+}
+
+func podTrouble(pod flux.Object) string {
+	if scheduled := condition(pod, string(corev1.PodScheduled)); scheduled.Status == metav1.ConditionFalse {
+		return scheduled.Reason + ": " + scheduled.Message
+	}
+	status := flux.View[corev1.Pod](pod).Status
+	for _, container := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses) {
+		waiting, crash := container.State.Waiting, container.LastTerminationState.Terminated
+		switch {
+		case container.Ready:
+		case crash != nil:
+			return strings.TrimSpace(fmt.Sprintf("it exited with code %d: %s %s", crash.ExitCode, crash.Reason, crash.Message))
+		case waiting != nil && waiting.Reason != "ContainerCreating" && waiting.Reason != "PodInitializing":
+			return waiting.Reason + ": " + waiting.Message
+		}
+	}
+	return status.Message
+}

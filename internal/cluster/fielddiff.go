@@ -1,0 +1,99 @@
+package cluster
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/fluxstrap/fluxstrap/internal/flux"
+)
+
+// FieldDiff lists the fields that differ between two forms of an object, as
+// "- path: old" and "+ path: new". A Secret's values are hidden.
+func FieldDiff(before, after flux.Object) string {
+	d := &differ{secret: flux.Is(before, flux.Secret)}
+	d.compare("", declared(before), declared(after))
+	return d.out.String()
+}
+
+// declared leaves out what the server and the controllers maintain.
+func declared(o flux.Object) fields {
+	content := maps.Clone(o.Object)
+	for _, key := range []string{"apiVersion", "kind", "status"} {
+		delete(content, key)
+	}
+	metadata, _ := content["metadata"].(fields)
+	content["metadata"] = fields{"labels": metadata["labels"], "annotations": metadata["annotations"]}
+	return content
+}
+
+type differ struct {
+	secret bool
+	out    strings.Builder
+}
+
+func (d *differ) compare(path string, before, after any) {
+	if reflect.DeepEqual(before, after) {
+		return
+	}
+	was, wasBranch := children(before)
+	now, isBranch := children(after)
+	if wasBranch && isBranch {
+		keys := slices.Concat(slices.Collect(maps.Keys(was)), slices.Collect(maps.Keys(now)))
+		slices.Sort(keys)
+		for _, key := range slices.Compact(keys) {
+			d.compare(path+key, was[key], now[key])
+		}
+		return
+	}
+	d.line("-", path, before)
+	d.line("+", path, after)
+}
+
+// children takes a map or a list of maps apart. The keys are pieces of a path:
+// an item goes by its name if it has one, so that an insertion is one change.
+func children(node any) (byKey map[string]any, isBranch bool) {
+	byKey = map[string]any{}
+	switch container := node.(type) {
+	case nil:
+	case fields:
+		for key, child := range container {
+			byKey["."+key] = child
+		}
+	case []any:
+		for i, item := range container {
+			entry, isMap := item.(fields)
+			if !isMap {
+				return nil, false
+			}
+			name, _ := entry["name"].(string)
+			if name == "" || byKey["["+name+"]"] != nil {
+				name = strconv.Itoa(i)
+			}
+			byKey["["+name+"]"] = item
+		}
+	default:
+		return nil, false
+	}
+	return byKey, true
+}
+
+func (d *differ) line(sign, path string, value any) {
+	if value == nil {
+		return
+	}
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value) // it came from JSON
+	shown := text.String()
+	// kubectl's annotation repeats a Secret's data.
+	if d.secret && (!strings.HasPrefix(path, ".metadata.") || strings.HasSuffix(path, "/last-applied-configuration")) {
+		shown = "(hidden)\n"
+	}
+	fmt.Fprintf(&d.out, "%s %s: %s", sign, strings.TrimPrefix(path, "."), shown)
+}

@@ -1,0 +1,119 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/fluxstrap/fluxstrap/internal/flux"
+)
+
+// CreateNamespace makes the namespace with, in the same write, the record that
+// the tool made it and the switch that keeps Flux from ever pruning it.
+func (c *Cluster) CreateNamespace(ctx context.Context, name string) error {
+	namespace := flux.New(flux.Namespace, "", name)
+	namespace.SetAnnotations(map[string]string{flux.MarkCreated: flux.Format, flux.Prune: flux.Disabled})
+	_, err := c.apply(ctx, namespace, flux.Tool)
+	return err
+}
+
+// CreatedByTool reports whether CreateNamespace made a namespace.
+func CreatedByTool(namespace flux.Object) bool {
+	return namespace != nil && namespace.GetAnnotations()[flux.MarkCreated] != ""
+}
+
+// Protect tells Flux to leave someone else's namespace alone: it would strip
+// the labels that kubectl set, and prune the namespace when it leaves Git.
+func (c *Cluster) Protect(ctx context.Context, namespace flux.Object) error {
+	return c.merge(ctx, namespace, annotationPatch(fields{flux.MarkProtected: flux.Format, flux.Reconcile: flux.Disabled}))
+}
+
+// Protected reports whether Protect has marked a namespace.
+func Protected(namespace flux.Object) bool {
+	return namespace != nil && namespace.GetAnnotations()[flux.MarkProtected] != ""
+}
+
+// Unprotect undoes Protect.
+func (c *Cluster) Unprotect(ctx context.Context, namespace flux.Object) error {
+	return c.merge(ctx, namespace, annotationPatch(fields{flux.MarkProtected: nil, flux.Reconcile: nil}))
+}
+
+// Lease is the kind with which the controllers elect a leader.
+var Lease = schema.GroupVersionKind{Group: "coordination.k8s.io", Version: "v1", Kind: "Lease"}
+
+// Contents returns the metadata of a namespace's workloads, volumes, Secrets and
+// Leases, and of the ConfigMaps and Services that Flux put there. It leaves out
+// what exists only because another object does.
+func (c *Cluster) Contents(ctx context.Context, namespace string) ([]flux.Object, error) {
+	kinds := []schema.GroupVersionKind{
+		flux.Deployment, flux.ReplicaSet, flux.Pod, flux.Secret, Lease,
+		{Group: "apps", Version: "v1", Kind: "StatefulSet"}, {Group: "apps", Version: "v1", Kind: "DaemonSet"},
+		{Group: "batch", Version: "v1", Kind: "Job"}, {Group: "batch", Version: "v1", Kind: "CronJob"},
+		{Version: "v1", Kind: "PersistentVolumeClaim"}, {Version: "v1", Kind: "ConfigMap"}, {Version: "v1", Kind: "Service"},
+	}
+	objects, err := gather(ctx, kinds, func(ctx context.Context, kind schema.GroupVersionKind) ([]flux.Object, error) {
+		return c.ListMetadata(ctx, kind, namespace)
+	})
+	return flux.Filter(objects, func(o flux.Object) bool {
+		switch o.GetKind() {
+		case "PersistentVolumeClaim":
+			return true
+		case "ConfigMap", "Service":
+			return flux.Owner(o).Name != ""
+		case "Secret":
+			return len(o.GetOwnerReferences()) == 0 && o.GetAnnotations()[corev1.ServiceAccountNameKey] == ""
+		}
+		owner := metav1.GetControllerOf(o)
+		return owner == nil || owner.APIVersion != "apps/v1" && owner.APIVersion != "batch/v1"
+	}), err
+}
+
+// AwaitNamespaceGone waits for a deleted namespace, and quotes what holds it.
+func (c *Cluster) AwaitNamespaceGone(ctx context.Context, namespace flux.Object) error {
+	return c.awaitOne(ctx, namespace, func(live flux.Object) (string, error) {
+		if live == nil || live.GetUID() != namespace.GetUID() {
+			return "", nil
+		}
+		var reasons []string
+		for _, name := range []corev1.NamespaceConditionType{
+			corev1.NamespaceDeletionContentFailure, corev1.NamespaceContentRemaining, corev1.NamespaceFinalizersRemaining,
+		} {
+			if problem := condition(live, string(name)); problem.Status == metav1.ConditionTrue {
+				reasons = append(reasons, problem.Message)
+			}
+		}
+		discovery := condition(live, string(corev1.NamespaceDeletionDiscoveryFailure))
+		if len(reasons) == 0 && discovery.Status == metav1.ConditionTrue {
+			if err := c.finalize(ctx, live, discovery.Message); err != nil {
+				return "", err
+			}
+		}
+		if finalizers := live.GetFinalizers(); len(finalizers) > 0 {
+			reasons = append(reasons, "it has the finalizer "+strings.Join(finalizers, ", "))
+		}
+		if len(reasons) == 0 {
+			return flux.IDOf(live).String() + " to go", nil
+		}
+		return fmt.Sprintf("%s to go (%s)", flux.IDOf(live), strings.Join(reasons, "; ")), nil
+	})
+}
+
+// finalize ends a namespace that Kubernetes has emptied of all it can reach,
+// and would keep for as long as some aggregated API is down.
+func (c *Cluster) finalize(ctx context.Context, namespace flux.Object, why string) error {
+	finalizers, _, _ := unstructured.NestedStringSlice(namespace.Object, "spec", "finalizers")
+	if len(finalizers) != 1 || finalizers[0] != string(corev1.FinalizerKubernetes) {
+		return nil
+	}
+	c.log.Warnf("The namespace %s is empty, and is finished without an API that is down: %s", namespace.GetName(), why)
+	finished := namespace.DeepCopy()
+	finished.SetResourceVersion("")
+	unstructured.RemoveNestedField(finished.Object, "spec", "finalizers")
+	_, err := c.dynamic.Resource(regular(flux.Namespace)).Update(ctx, finished, metav1.UpdateOptions{FieldManager: flux.Tool}, "finalize")
+	return failed(ignoreNotFound(err), "finish", namespace)
+}

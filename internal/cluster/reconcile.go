@@ -1,0 +1,200 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fluxstrap/fluxstrap/internal/flux"
+)
+
+// Sync is what a GitRepository has fetched, or a Kustomization has applied.
+type Sync struct {
+	Revision string
+	Included []string // the revisions of a GitRepository's includes
+	// Fresh says that it comes from a reconcile which this run caused.
+	Fresh bool
+}
+
+type syncView struct {
+	Spec struct {
+		Suspend bool `json:"suspend"`
+	} `json:"spec"`
+	Status struct {
+		ObservedGeneration     int64      `json:"observedGeneration"`
+		LastHandledReconcileAt string     `json:"lastHandledReconcileAt"`
+		LastAppliedRevision    string     `json:"lastAppliedRevision"`
+		Artifact               artifact   `json:"artifact"`
+		IncludedArtifacts      []artifact `json:"includedArtifacts"`
+	} `json:"status"`
+}
+
+type artifact struct {
+	Revision string `json:"revision"`
+}
+
+// SyncOf reads a GitRepository's or a Kustomization's status.
+func SyncOf(o flux.Object) Sync {
+	status := flux.View[syncView](o).Status
+	sync := Sync{Revision: cmp.Or(status.LastAppliedRevision, status.Artifact.Revision)}
+	for _, included := range status.IncludedArtifacts {
+		sync.Included = append(sync.Included, included.Revision)
+	}
+	return sync
+}
+
+// Suspended reports whether a Flux object is suspended.
+func Suspended(o flux.Object) bool { return flux.View[syncView](o).Spec.Suspend }
+
+// Failing reports whether a Flux object's last reconcile failed.
+func Failing(o flux.Object) bool { return condition(o, "Ready").Status == metav1.ConditionFalse }
+
+// Reconcile waits until a GitRepository or Kustomization is Ready with a Sync
+// that accept likes. It asks Flux for a reconcile only if it must, or with
+// force, so a cluster that is up to date gets no write. After a failure it asks
+// again, since Flux by itself may not retry for ten minutes.
+func (c *Cluster) Reconcile(ctx context.Context, o flux.Object, force bool, accept func(Sync) (bool, error)) (Sync, error) {
+	r := &reconciliation{id: flux.IDOf(o), mustRequest: force, accept: accept}
+	const maxPause, maxBuildFailures = 20 * time.Second, 3
+	for pause, buildFailures := 250*time.Millisecond, 0; ; pause = min(2*pause, maxPause) {
+		if err := c.awaitOne(ctx, o, r.untilSettled); err != nil || r.done {
+			return r.sync, err
+		}
+		if r.sync.Fresh {
+			if r.ready.Reason == "BuildFailed" {
+				buildFailures++
+			}
+			if buildFailures == maxBuildFailures || r.stalled {
+				return r.sync, fmt.Errorf("%s failed: %s", r.id, r.ready.Message)
+			}
+			err := briefly(ctx, pause, func(ctx context.Context) error { return c.awaitOne(ctx, o, r.untilDone) })
+			if err != nil || r.done {
+				return r.sync, err
+			}
+		}
+		r.token, r.mustRequest = time.Now().Format(time.RFC3339Nano), false
+		if err := c.merge(ctx, o, annotationPatch(fields{flux.RequestedAt: r.token})); err != nil {
+			if ctx.Err() != nil {
+				return r.sync, &WaitError{r.status(), ctx.Err()}
+			}
+			return r.sync, err
+		}
+	}
+}
+
+type reconciliation struct {
+	id          flux.ID
+	accept      func(Sync) (bool, error)
+	mustRequest bool
+	token       string
+
+	sync                   Sync
+	ready                  metav1.Condition
+	why                    string // the last failure, which outlives the retry that follows it
+	settled, stalled, done bool
+}
+
+func (r *reconciliation) look(o flux.Object) (err error) {
+	if o == nil || o.GetDeletionTimestamp() != nil {
+		return fmt.Errorf("%s was deleted while it was awaited", r.id)
+	}
+	view := flux.View[syncView](o)
+	if view.Spec.Suspend {
+		return fmt.Errorf("%s was suspended while it was awaited", r.id)
+	}
+	r.ready, r.stalled = condition(o, "Ready"), condition(o, "Stalled").Status == metav1.ConditionTrue
+	current := r.ready.ObservedGeneration == o.GetGeneration()
+	running := r.ready.Status != metav1.ConditionTrue && r.ready.Status != metav1.ConditionFalse
+	// A new spec brings a reconcile without being asked.
+	newSpec := !current || running && view.Status.ObservedGeneration < o.GetGeneration()
+	fresh := r.sync.Fresh || newSpec || r.token != ""
+	r.mustRequest = r.mustRequest && !newSpec
+	r.sync = SyncOf(o)
+	r.sync.Fresh = fresh
+	r.settled = current && !running && (r.token == "" || view.Status.LastHandledReconcileAt == r.token)
+	switch {
+	case r.ready.Status == metav1.ConditionFalse && r.settled:
+		r.why = r.ready.Message
+	case running && r.why == "" && r.ready.Message != "":
+		if progress := condition(o, "Reconciling"); progress.Message != "" {
+			r.ready.Message = progress.Message
+		}
+	case r.ready.Status == metav1.ConditionTrue && r.settled && !r.mustRequest:
+		if r.done, err = r.accept(r.sync); !r.done {
+			r.why = "it is still at " + r.sync.Revision
+		}
+	}
+	return err
+}
+
+func (r *reconciliation) status() string {
+	if r.why == "" && r.ready.Status == metav1.ConditionUnknown && r.ready.Message != "" {
+		return fmt.Sprintf("%s (%s)", r.id, r.ready.Message)
+	}
+	if r.why == "" {
+		return r.id.String()
+	}
+	return fmt.Sprintf("%s (%s)", r.id, r.why)
+}
+
+func (r *reconciliation) untilSettled(o flux.Object) (string, error) {
+	if err := r.look(o); err != nil || r.settled {
+		return "", err
+	}
+	return r.status(), nil
+}
+
+func (r *reconciliation) untilDone(o flux.Object) (string, error) {
+	if err := r.look(o); err != nil || r.done {
+		return "", err
+	}
+	return r.status(), nil
+}
+
+// Suspend stops Flux from reconciling objects, with a mark by which a later run
+// knows that it may resume them. One that someone else suspended is left as it is.
+func (c *Cluster) Suspend(ctx context.Context, objects ...flux.Object) error {
+	return each(ctx, objects, func(ctx context.Context, o flux.Object) error {
+		if !Suspended(o) {
+			patch := annotationPatch(fields{flux.MarkSuspended: "true"})
+			patch["spec"] = fields{"suspend": true}
+			if err := c.merge(ctx, o, patch); err != nil {
+				return ignoreNotFound(err)
+			}
+		}
+		return nil
+	})
+}
+
+// AwaitIdle gives a reconcile that began before a suspension some time to end,
+// so that it does not apply an old commit over what follows.
+func (c *Cluster) AwaitIdle(ctx context.Context, objects ...flux.Object) error {
+	err := briefly(ctx, 10*time.Second, func(ctx context.Context) error {
+		return each(ctx, objects, func(ctx context.Context, o flux.Object) error {
+			return c.awaitOne(ctx, o, func(live flux.Object) (string, error) {
+				if condition(live, "Ready").Status == metav1.ConditionUnknown {
+					return flux.IDOf(o).String() + " to end its reconcile", nil
+				}
+				return "", nil
+			})
+		})
+	})
+	return err
+}
+
+// Resume undoes Suspend.
+func (c *Cluster) Resume(ctx context.Context, objects ...flux.Object) error {
+	return each(ctx, objects, func(ctx context.Context, o flux.Object) error {
+		patch := annotationPatch(fields{flux.MarkSuspended: nil})
+		patch["spec"] = fields{"suspend": nil}
+		return ignoreNotFound(c.merge(ctx, o, patch))
+	})
+}
+
+// SuspendedByTool reports whether an object has the mark of Suspend.
+func SuspendedByTool(o flux.Object) bool {
+	return o != nil && o.GetAnnotations()[flux.MarkSuspended] != ""
+}
