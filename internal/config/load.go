@@ -13,6 +13,14 @@ import (
 	"github.com/fluxstrap/fluxstrap/internal/suggest"
 )
 
+// What a command line can have wrong, as entries of Load's flags. No argument can hold a NUL.
+const (
+	// StrayArgument is the name under which a word that belongs to no flag is given.
+	StrayArgument = "\x00"
+	// MissingValue is the value of a flag that came without one.
+	MissingValue = "\x00"
+)
+
 // Load reads every input from flags, then FLUXSTRAP_*, then INPUT_*, and adds
 // the secret ones to secrets. The error lists every bad input. The Config is
 // never nil, so that even a failure is reported in the form that was asked for.
@@ -27,7 +35,9 @@ func Load(flags map[string]string, job ci.Job, secrets *secret.Set) (c *Config, 
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(flags)) {
-		if !slices.Contains(names, name) {
+		if name == StrayArgument { // not repeated: it may be half of a secret
+			l.fail("arguments", "a word belongs to no flag. Quote a value that has spaces")
+		} else if !slices.Contains(names, name) {
 			l.fail("--"+name, "there is no such input.%s", suggest.DidYouMean(name, names))
 		}
 	}
@@ -73,6 +83,10 @@ func lookUp(input Input, flags map[string]string, env ci.Env) string {
 
 func (l *loader) read(input Input, raw string, secrets *secret.Set) {
 	l.given[input.Name] = raw != ""
+	if raw == MissingValue {
+		l.fail("--"+input.Name, "needs a value")
+		return
+	}
 	if input.Secret && input.content == nil {
 		secrets.Add(raw)
 	}

@@ -25,20 +25,29 @@ type Desired struct {
 }
 
 // Desire builds the cluster's folder in the tree that Flux will see, and takes
-// Flux's own objects from the result. It refuses what Flux would fail on.
-func Desire(spec Spec, tree *Tree) (*Desired, error) {
+// Flux's own objects from the result. It refuses what Flux would fail on. A
+// detached Flux is not in that tree, and is built apart, from rendered.
+func Desire(spec Spec, rendered, followed *Tree) (*Desired, error) {
 	c := spec.Config
-	folder := c.Git.Path
-	if spec.Detached {
-		folder = spec.folder()
-	}
-	built, err := Build(tree, folder)
+	built, err := Build(followed, c.Git.Path)
 	if err != nil {
 		return nil, err
 	}
-	own := flux.Filter(built.Objects, func(o flux.Object) bool { return isOwn(spec, o) })
-	if err := checkComplete(spec, tree, own); err != nil {
+	withFlux := built
+	if spec.Detached {
+		if withFlux, err = Build(rendered, spec.folder()); err != nil {
+			return nil, err
+		}
+		if err := checkDetached(spec, built, withFlux); err != nil {
+			return nil, err
+		}
+	}
+	own := flux.Filter(withFlux.Objects, func(o flux.Object) bool { return isOwn(spec, o) })
+	if err := checkComplete(spec, followed, own); err != nil {
 		return nil, err
+	}
+	if spec.Detached {
+		built.Objects = append(built.Objects, own...)
 	}
 	own = append(neededBy(flux.OfKind(own, flux.Deployment), built.Objects, own), own...)
 	if err := errors.Join(checkAPIVersions(built, own, spec.Version), checkSchema(spec, own)); err != nil {
@@ -93,6 +102,17 @@ func checkComplete(spec Spec, tree *Tree, own []flux.Object) error {
 	}
 	return fmt.Errorf("the build of %s lacks %s, so Flux would prune itself.\n%s must list %s and %s under resources, and nothing may rename or delete those objects",
 		c.Git.Path, strings.Join(lacking, ", "), path.Join(spec.folder(), kustomizationFile), componentsFile, syncFile)
+}
+
+// checkDetached refuses a ref that brings its own copy of Flux, which would undo the tool's.
+func checkDetached(spec Spec, followed, rendered *Built) error {
+	for _, o := range followed.Objects {
+		if id := flux.IDOf(o); !id.Is(flux.Namespace) && isOwn(spec, o) && flux.Find(rendered.Objects, id) != nil {
+			return fmt.Errorf("git-write is none, and %s defines %s at %s, so Flux would undo this run.\nTake it out of Git, or use git-write: push",
+				spec.Config.Git.Path, id, spec.Ref)
+		}
+	}
+	return nil
 }
 
 // neededBy returns the user's objects without which the patched controllers

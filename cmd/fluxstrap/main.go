@@ -1,0 +1,42 @@
+// Command fluxstrap plans, bootstraps and uninstalls Flux CD from a CI job.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime/debug"
+	"syscall"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+
+	"github.com/fluxstrap/fluxstrap/internal/ci"
+	"github.com/fluxstrap/fluxstrap/internal/cli"
+)
+
+// version is set by a release build.
+var version string
+
+// A CI runner kills a cancelled job a few seconds after it has asked it to stop.
+const stopWithin = 4 * time.Second
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, func() {
+		stop()
+		time.AfterFunc(stopWithin, func() { os.Exit(1) })
+	})
+	klog.SetLogger(logr.Discard()) // client-go's log would go round the mask
+
+	process := cli.Process{Args: os.Args[1:], Env: ci.NewEnv(os.Environ()), Stdout: os.Stdout, Stderr: os.Stderr, Version: version}
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+		process.Version = info.Main.Version
+	}
+	if cache, err := os.UserCacheDir(); err == nil {
+		process.Cache = filepath.Join(cache, "fluxstrap", "releases")
+	}
+	os.Exit(cli.Run(ctx, process))
+}

@@ -1,0 +1,95 @@
+// Package cli turns a process's arguments into a run, and its report into output and an exit code.
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/fluxstrap/fluxstrap/internal/ci"
+	"github.com/fluxstrap/fluxstrap/internal/config"
+	"github.com/fluxstrap/fluxstrap/internal/phase"
+	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/internal/release"
+	"github.com/fluxstrap/fluxstrap/internal/report"
+	"github.com/fluxstrap/fluxstrap/internal/secret"
+)
+
+// The exit codes.
+const (
+	exitDone    = 0
+	exitFailed  = 1
+	exitChanges = 2
+)
+
+// Process is what the operating system gives the tool.
+type Process struct {
+	Args           []string // without the program's name
+	Env            ci.Env
+	Stdout, Stderr io.Writer
+	Version        string
+	Cache          string // a folder for downloads; may be empty
+}
+
+// Run runs the tool and returns its exit code.
+func Run(ctx context.Context, p Process) int {
+	code := exitDone
+	root := newCommand(p, func(flags map[string]string) { code = execute(ctx, p, flags) })
+	if err := root.ExecuteContext(ctx); err != nil {
+		_, _ = fmt.Fprintln(p.Stderr, "error:", err)
+		return exitFailed
+	}
+	return code
+}
+
+func execute(ctx context.Context, p Process, flags map[string]string) int {
+	job, secrets := ci.Detect(p.Env), &secret.Set{}
+	console := ci.NewConsole(job, p.Stdout, p.Stderr, secrets)
+	c, warnings, err := config.Load(flags, job, secrets)
+	for _, warning := range warnings {
+		console.Warnf("%s", warning)
+	}
+	result := plan.Report{Command: c.Command}
+	switch {
+	case err != nil:
+		result.Error = err.Error()
+	case c.Command == config.CommandVersion:
+		printVersion(console, c, p.Version)
+		return exitDone
+	default:
+		result = phase.Execute(ctx, phase.Deps{
+			Config: c, Secrets: secrets, Log: console, Releases: release.NewFinder(c.Flux.Releases, p.Cache), Wrote: job.HandOver,
+		})
+	}
+	result.Warnings = append(warnings, result.Warnings...)
+	return finish(console, c, report.Redacted(result, secrets))
+}
+
+func printVersion(console *ci.Console, c *config.Config, version string) {
+	if c.Run.Output == "json" {
+		console.PrintJSON(fmt.Sprintf("{\"command\": \"version\", \"version\": %q, \"fluxVersion\": %q}\n", version, release.DefaultVersion))
+		return
+	}
+	console.Print(fmt.Sprintf("fluxstrap %s\ndefault Flux version: %s\n", version, release.DefaultVersion))
+}
+
+func finish(console *ci.Console, c *config.Config, result plan.Report) int {
+	for _, output := range report.Outputs(result) {
+		if err := console.SetOutput(output.Name, output.Value); err != nil && result.Error == "" {
+			result.Error = err.Error()
+		}
+	}
+	if c.Run.Output == "json" {
+		console.PrintJSON(report.JSON(result))
+	} else {
+		console.Print(report.Text(result))
+	}
+	switch {
+	case result.Error != "":
+		console.Error(result.Error)
+		return exitFailed
+	case c.Command == config.CommandPlan && c.Run.DetailedExitCode && result.Changed:
+		return exitChanges
+	}
+	return exitDone
+}

@@ -1,0 +1,144 @@
+package phase
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/fluxstrap/fluxstrap/internal/cluster"
+	"github.com/fluxstrap/fluxstrap/internal/flux"
+	"github.com/fluxstrap/fluxstrap/internal/giturl"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig/sources"
+	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/internal/render"
+	"github.com/fluxstrap/fluxstrap/internal/repository"
+)
+
+// observe reads the cluster, Git and the release side by side.
+func (r *run) observe(runCtx context.Context) (tip repository.Tip, err error) {
+	if version := r.Config.Flux.Version; version != "" {
+		components := r.renderer(runCtx, version)
+		r.background.Go(func() { _, _ = components() })
+	}
+	group, ctx := errgroup.WithContext(runCtx)
+	observeCluster := sync.OnceValue(func() error { return r.observeCluster(ctx) })
+	group.Go(observeCluster)
+	group.Go(func() error {
+		err := r.openRepository(ctx, r.Config.Git.URL, func() bool { return observeCluster() == nil })
+		if err == nil {
+			tip, err = r.repo.Tip(ctx, r.Config.Git.Branch)
+		}
+		return err
+	})
+	err = group.Wait()
+	return tip, err
+}
+
+// connect obtains the kubeconfig, once. Without a cluster, r.cluster stays nil.
+func (r *run) connect(ctx context.Context) error {
+	if r.access != nil {
+		return nil
+	}
+	c := r.Config
+	deps := kubeconfig.Deps{Config: c.Cluster, Job: c.Job, Secrets: r.Secrets, Log: r.Log}
+	source, err := sources.New(deps)
+	if err != nil {
+		return err
+	}
+	if r.access, err = kubeconfig.Obtain(ctx, source, deps, !r.isPlan()); err != nil {
+		return err
+	}
+	r.report.ClusterState = r.access.State
+	switch {
+	case r.gitOnly():
+		return nil
+	case r.access.State != plan.Ready && !c.Cluster.ContinueIfAbsent:
+		return fmt.Errorf("the cluster is %s: %s.\nCheck the inputs, give it time with wait-for-cluster, or set if-no-cluster: continue", r.access.State, r.access.Reason)
+	case r.access.State != plan.Ready:
+		r.Log.Warnf("The cluster is %s: %s.", r.access.State, r.access.Reason)
+		return nil
+	}
+	r.Log.Infof("Cluster: %s, Kubernetes %s", r.access.REST.Host, r.access.ServerVersion)
+	if path := c.Cluster.KubeconfigOut; path != "" {
+		if err := cmp.Or(r.access.WriteFile(ctx, path), r.Wrote(path)); err != nil {
+			return err
+		}
+	}
+	r.cluster, err = cluster.New(r.access.REST, r.Log)
+	return err
+}
+
+func (r *run) gitOnly() bool { return r.Config.Cluster.From == "none" }
+
+func (r *run) observeCluster(ctx context.Context) error {
+	if err := r.connect(ctx); err != nil || r.cluster == nil {
+		return err
+	}
+	live, err := r.cluster.Observe(ctx, r.namespace())
+	if err != nil {
+		return r.explainForbidden(ctx, err)
+	}
+	r.live = live
+	return r.refuseOtherManagers()
+}
+
+// explainForbidden turns the first refusal into the list of all that is missing.
+func (r *run) explainForbidden(ctx context.Context, err error) error {
+	if !apierrors.IsForbidden(err) {
+		return err
+	}
+	rights := cluster.Rights{}
+	switch rights.AddInstallation(r.namespace(), "get", "list"); {
+	case r.isPlan():
+	case r.Config.Removes():
+		rights.AddInstallation(r.namespace(), "watch", "patch", "delete")
+	default:
+		rights.AddInstallation(r.namespace(), "watch", "create", "patch")
+	}
+	return cmp.Or(r.cluster.CheckRights(ctx, rights), err)
+}
+
+// openRepository opens Git. observed waits for the cluster to have been read,
+// and is called only if its known_hosts are needed.
+func (r *run) openRepository(ctx context.Context, url giturl.URL, observed func() bool) (err error) {
+	presentHosts := func() []byte {
+		if !observed() || r.cluster == nil {
+			return nil
+		}
+		access, _ := render.SourceSettings(r.source())
+		secret, _ := r.cluster.Secret(ctx, r.namespace(), cmp.Or(access.Secret, r.Config.Sync.SecretName, "flux-system"))
+		if secret == nil {
+			return nil
+		}
+		return secret.Data["known_hosts"]
+	}
+	r.repo, err = repository.Open(ctx, repository.Deps{Config: r.Config, Secrets: r.Secrets, Log: r.Log}, url, presentHosts)
+	return err
+}
+
+func (r *run) renderer(ctx context.Context, version string) func() ([]byte, error) {
+	if r.components[version] == nil {
+		r.components[version] = sync.OnceValues(func() ([]byte, error) {
+			bundle, err := r.Releases.Find(ctx, version)
+			if err != nil {
+				return nil, err
+			}
+			return render.Components(bundle, r.Config.Flux)
+		})
+	}
+	return r.components[version]
+}
+
+// root and source are as the run found them, or nil.
+func (r *run) root() flux.Object   { return r.live.Find(flux.RootID(r.namespace())) }
+func (r *run) source() flux.Object { return r.live.Find(flux.SourceID(r.namespace())) }
+
+// liveBranch is the branch from which the cluster takes Flux's folder, if it is known.
+func (r *run) liveBranch() string {
+	return cmp.Or(render.SourceBranch(r.source()), render.SourceBranch(r.live.Find(flux.BranchSourceID(r.namespace()))))
+}

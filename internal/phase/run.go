@@ -1,0 +1,139 @@
+// Package phase runs the commands. It is the only code that knows the order of
+// things: start at bootstrap.go and uninstall.go.
+package phase
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/fluxstrap/fluxstrap/internal/ci"
+	"github.com/fluxstrap/fluxstrap/internal/cluster"
+	"github.com/fluxstrap/fluxstrap/internal/config"
+	"github.com/fluxstrap/fluxstrap/internal/kubeconfig"
+	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/internal/release"
+	"github.com/fluxstrap/fluxstrap/internal/repository"
+	"github.com/fluxstrap/fluxstrap/internal/secret"
+)
+
+// Deps is what a run is given.
+type Deps struct {
+	Config   *config.Config
+	Secrets  *secret.Set
+	Log      ci.Log
+	Releases release.Finder
+	// Wrote hears of a file that the run made for later steps.
+	Wrote func(path string) error
+}
+
+// run is one command on its way.
+type run struct {
+	Deps
+	report plan.Report
+
+	access  *kubeconfig.Access
+	cluster *cluster.Cluster      // nil if there is none
+	live    *cluster.Installation // empty if there is no cluster
+	repo    *repository.Repository
+
+	// components renders gotk-components.yaml, once for each version.
+	components map[string]func() ([]byte, error)
+	background sync.WaitGroup
+}
+
+// Execute runs the configured command. A failure is in the report.
+func Execute(ctx context.Context, deps Deps) plan.Report {
+	log := &warnings{Log: deps.Log}
+	deps.Log = log
+	r := &run{Deps: deps, live: &cluster.Installation{}, components: map[string]func() ([]byte, error){}}
+	r.report.Command = deps.Config.Command
+	defer func() {
+		r.background.Wait() // the renderer removes its files when it ends
+		if r.repo != nil {
+			r.repo.Close()
+		}
+	}()
+
+	err := r.withinTimeout(ctx)
+	r.report.Changed, r.report.Warnings = r.report.Changes.Changed(), log.all()
+	if err != nil {
+		r.report.Error = err.Error()
+	}
+	if deps.Config.Command == config.CommandPlan && deps.Config.Run.Comment && ctx.Err() == nil {
+		r.comment(ctx)
+		r.report.Warnings = log.all()
+	}
+	return r.report
+}
+
+func (r *run) withinTimeout(parent context.Context) error {
+	c := r.Config
+	start := time.Now()
+	ctx, cancel := context.WithTimeout(parent, c.Run.Timeout+c.Cluster.Wait)
+	defer cancel()
+	var err error
+	if c.Cluster.Wait > 0 {
+		// What the cluster did not use of wait-for-cluster is not added to timeout.
+		err = r.connect(ctx)
+		ctx, cancel = context.WithDeadline(ctx, start.Add(c.Run.Timeout+min(time.Since(start), c.Cluster.Wait)))
+		defer cancel()
+	}
+	if err == nil {
+		err = r.command(ctx)
+	}
+	waiting, wasWaiting := errors.AsType[*cluster.WaitError](err)
+	switch {
+	case err == nil || ctx.Err() == nil:
+		return err
+	case parent.Err() != nil:
+		return errors.New("stopped by a signal. Run the same command again to finish")
+	case wasWaiting:
+		return fmt.Errorf("timed out after %s waiting for %s.\nMend the cause or raise timeout, and run the same command again", c.Run.Timeout, waiting.Status)
+	}
+	return fmt.Errorf("timed out after %s: %w", c.Run.Timeout, err)
+}
+
+func (r *run) command(ctx context.Context) error {
+	switch c := r.Config; {
+	case c.Command == config.CommandKubeconfig:
+		return r.connect(ctx)
+	case c.Command == config.CommandBootstrap:
+		return r.bootstrap(ctx)
+	case c.Command == config.CommandUninstall:
+		return r.uninstall(ctx)
+	case c.Run.Destroy:
+		_, err := r.planUninstall(ctx)
+		return err
+	}
+	_, err := r.planBootstrap(ctx)
+	return err
+}
+
+func (r *run) isPlan() bool      { return r.Config.Command == config.CommandPlan }
+func (r *run) namespace() string { return r.Config.Flux.Namespace }
+
+// warnings keeps each warning for the report, and shows it once.
+type warnings struct {
+	ci.Log
+	lock sync.Mutex
+	seen []string
+}
+
+func (w *warnings) Warnf(format string, args ...any) {
+	w.lock.Lock()
+	defer w.lock.Unlock()
+	if text := fmt.Sprintf(format, args...); !slices.Contains(w.seen, text) {
+		w.seen = append(w.seen, text)
+		w.Log.Warnf("%s", text)
+	}
+}
+
+func (w *warnings) all() []string {
+	w.lock.Lock()
+	defer w.lock.Unlock()
+	return slices.Clone(w.seen)
+}

@@ -1,0 +1,194 @@
+package phase
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	kustomizev1 "github.com/fluxcd/kustomize-controller/api/v1"
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/fluxstrap/fluxstrap/internal/cluster"
+	"github.com/fluxstrap/fluxstrap/internal/flux"
+	"github.com/fluxstrap/fluxstrap/internal/plan"
+)
+
+const helmRelease = "HelmRelease"
+
+// workloads is what delete-workloads deletes. The tool deletes from the
+// inventories itself, with every Kustomization suspended: that keeps the order,
+// can be resumed, and matches the plan, none of which Flux's pruning would.
+type workloads struct {
+	kustomizations []flux.Object
+	// waves are deleted in turn, each only when the one before is gone.
+	waves [][]flux.Object
+	ids   map[flux.ID]bool
+}
+
+func (w workloads) has(id flux.ID) bool { return w.ids[id] }
+func (w workloads) all() []flux.Object  { return slices.Concat(w.waves...) }
+
+func (u *uninstall) planWorkloads(ctx context.Context) (err error) {
+	if !u.Config.Run.DeleteWorkloads {
+		return nil
+	}
+	w := &u.workloads
+	w.ids = map[flux.ID]bool{}
+	if w.kustomizations, err = u.cluster.Existing(ctx, flux.OfKind(u.instances, flux.Kustomization)); err != nil {
+		return err
+	}
+	releases, err := u.cluster.Existing(ctx, flux.Filter(u.instances, func(o flux.Object) bool { return o.GetKind() == helmRelease }))
+	if err != nil {
+		return err
+	}
+	releases = flux.Filter(releases, func(o flux.Object) bool { return flux.Prunable(o) })
+	if err := u.checkHelm(releases); err != nil {
+		return err
+	}
+
+	// A release that was applied by hand needs whatever Git gave the cluster, so it goes first.
+	w.addWaves(flux.Filter(releases, func(o flux.Object) bool { return flux.Find(w.kustomizations, flux.Owner(o)) == nil }))
+	var containers, kept []flux.Object
+	for _, level := range slices.Backward(flux.Levels(w.kustomizations, w.needs)) {
+		var objects []flux.Object
+		for _, k := range level {
+			doomed, spared, err := u.deployedBy(ctx, k)
+			if err != nil {
+				return err
+			}
+			objects, kept = append(objects, doomed...), append(kept, spared...)
+		}
+		isContainer := func(o flux.Object) bool { return flux.Is(o, flux.Namespace) || flux.Is(o, flux.CRD) }
+		containers = append(containers, flux.Filter(objects, isContainer)...)
+		w.addWaves(slices.DeleteFunc(objects, isContainer))
+	}
+	for _, container := range containers {
+		if i := slices.IndexFunc(kept, func(o flux.Object) bool { return contains(container, o) }); i >= 0 {
+			u.add(plan.Keep, fmt.Sprintf("%s would go with it", flux.IDOf(kept[i])), container)
+		}
+	}
+	w.addWaves(slices.DeleteFunc(containers, func(container flux.Object) bool {
+		return slices.ContainsFunc(kept, func(o flux.Object) bool { return contains(container, o) })
+	}))
+	for _, o := range w.all() {
+		if o.GetKind() != helmRelease { // listed with Flux's objects
+			u.add(plan.Delete, "Flux deployed it", o)
+		}
+	}
+	for i, change := range u.changes {
+		if slices.ContainsFunc(releases, func(o flux.Object) bool { return change.Name == flux.IDOf(o).String() }) {
+			u.changes[i].Reason = "Helm uninstalls its release"
+		}
+	}
+	return nil
+}
+
+func contains(container, o flux.Object) bool {
+	if flux.Is(container, flux.CRD) {
+		return flux.Is(o, flux.View[flux.Definition](container).Kind())
+	}
+	return o.GetNamespace() == container.GetName()
+}
+
+// needs gives a Kustomization's dependencies, and its parent, which is there before it.
+// Depending on a Kustomization is also depending on those that it brought.
+func (w *workloads) needs(k flux.Object) []flux.ID {
+	dependencies := flux.Dependencies(k)
+	for _, other := range w.kustomizations {
+		if slices.Contains(flux.Dependencies(k), flux.Owner(other)) && flux.Owner(other) != flux.Owner(k) {
+			dependencies = append(dependencies, flux.IDOf(other))
+		}
+	}
+	return append(dependencies, flux.Owner(k))
+}
+
+func (u *uninstall) deployedBy(ctx context.Context, k flux.Object) (doomed, kept []flux.Object, err error) {
+	spec := flux.Spec(k)
+	if spec.KubeConfig != nil {
+		u.Log.Warnf("What %s deployed is in another cluster, and stays.", flux.IDOf(k))
+		return nil, nil, nil
+	}
+	permanent := []string{u.namespace(), "default", "kube-system", "kube-public", "kube-node-lease"}
+	deployed, err := u.cluster.Deployed(ctx, k, func(id flux.ID) bool {
+		return u.live.Find(id) != nil || flux.IsAPIGroup(id.Group) && id.Kind != helmRelease ||
+			id.Is(flux.Namespace) && slices.Contains(slices.Concat(permanent, u.live.Others), id.Name)
+	})
+	for _, o := range deployed {
+		if flux.Prunable(o) && spec.DeletionPolicy != kustomizev1.DeletionPolicyOrphan {
+			doomed = append(doomed, o)
+			continue
+		}
+		if kept = append(kept, o); o.GetKind() != helmRelease {
+			u.add(plan.Keep, "it is marked not to be pruned", o)
+		}
+	}
+	return doomed, kept, err
+}
+
+// addWaves orders one level's objects so that a controller outlives what it must clean up after.
+func (w *workloads) addWaves(objects []flux.Object) {
+	const (
+		served = iota // load balancers and custom resources, which a controller releases
+		released
+		running
+		supporting // volumes, configuration, rights
+	)
+	tiers := make([][]flux.Object, supporting+1)
+	for _, o := range objects {
+		tier := served
+		switch id := flux.IDOf(o); {
+		case id.Kind == helmRelease:
+			tier = released
+		case id.Group == appsv1.GroupName || id.Group == "batch" || id.Is(flux.Pod):
+			tier = running
+		case id.Group == "" && id.Kind == "Service":
+			if tier = supporting; len(o.GetFinalizers()) > 0 { // another may carry a webhook
+				tier = served
+			}
+		case id.Group == "" || slices.Contains([]string{flux.ClusterRole.Group, flux.CRD.Group, "storage.k8s.io", "scheduling.k8s.io"}, id.Group):
+			tier = supporting
+		}
+		tiers[tier] = append(tiers[tier], o)
+		w.ids[flux.IDOf(o)] = true
+	}
+	releases := flux.Levels(tiers[released], flux.Dependencies)
+	slices.Reverse(releases)
+	for _, wave := range slices.Concat(tiers[:released], releases, tiers[running:]) {
+		if len(wave) > 0 {
+			w.waves = append(w.waves, wave)
+		}
+	}
+}
+
+func (u *uninstall) checkHelm(releases []flux.Object) error {
+	controller := flux.View[appsv1.Deployment](u.live.Find(flux.NewID(flux.Deployment, u.namespace(), "helm-controller")))
+	if len(releases) == 0 || controller.Status.AvailableReplicas > 0 {
+		return nil
+	}
+	return fmt.Errorf("delete-workloads: helm-controller is not running, and only it can uninstall:%sRepair Flux with bootstrap first", listed(names(releases)))
+}
+
+func (u *uninstall) deleteWorkloads(ctx context.Context) error {
+	w := u.workloads
+	if len(w.waves) == 0 {
+		return nil
+	}
+	u.Log.Step("Delete the workloads")
+	if err := u.cluster.Suspend(ctx, w.kustomizations...); err != nil {
+		return err
+	}
+	if err := u.cluster.AwaitIdle(ctx, w.kustomizations...); err != nil {
+		return err
+	}
+	for _, wave := range w.waves {
+		// helm-controller lets a suspended release go without uninstalling it.
+		suspended := flux.Filter(wave, func(o flux.Object) bool { return o.GetKind() == helmRelease && cluster.Suspended(o) })
+		if err := u.cluster.Resume(ctx, suspended...); err != nil {
+			return err
+		}
+		if err := u.cluster.DeleteAndAwait(ctx, wave); err != nil {
+			return err
+		}
+	}
+	return nil
+}

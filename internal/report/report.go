@@ -1,0 +1,118 @@
+// Package report writes one Report as text, Markdown or JSON.
+package report
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/internal/secret"
+)
+
+// Redacted masks secrets in every text of a report. It comes before any
+// escaping or shortening, which could hide a secret from the mask.
+func Redacted(r plan.Report, secrets *secret.Set) plan.Report {
+	r.Warnings, r.Changes = slices.Clone(r.Warnings), slices.Clone(r.Changes)
+	texts := []*string{&r.Error, &r.Revision, &r.PullRequestURL}
+	for i := range r.Warnings {
+		texts = append(texts, &r.Warnings[i])
+	}
+	for i := range r.Changes {
+		texts = append(texts, &r.Changes[i].Name, &r.Changes[i].Diff, &r.Changes[i].Reason)
+	}
+	for _, text := range texts {
+		*text = secrets.Redact(*text)
+	}
+	return r
+}
+
+// JSON returns the report with empty lists as [], never null.
+func JSON(r plan.Report) string {
+	r.Warnings, r.Changes = append([]string{}, r.Warnings...), append(plan.Plan{}, r.Changes...)
+	var out strings.Builder
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	_ = encoder.Encode(r) // it holds only strings and booleans
+	// GitHub obeys ##[command] anywhere in a line. The escape reads back as the same text.
+	return strings.ReplaceAll(out.String(), "##[", `##\u005b`)
+}
+
+// Output is a scalar of the report, as a step's output.
+type Output struct{ Name, Help, Value string }
+
+// Outputs returns the report's scalars.
+func Outputs(r plan.Report) []Output {
+	return []Output{
+		{"command", "The command that ran.", r.Command},
+		{"changed", "Whether anything was changed, or for plan would be: true or false.", strconv.FormatBool(r.Changed)},
+		{"cluster-state", "ready, provisioning or absent.", string(r.ClusterState)},
+		{"flux-version", "The Flux release.", r.FluxVersion},
+		{"commit", "The commit that this run pushed, if it pushed one.", r.Commit},
+		{"revision", "The revision that Flux has applied.", r.Revision},
+		{"pull-request-url", "The pull or merge request that holds the change.", r.PullRequestURL},
+		{"deploy-key", "The public half of the deploy key that fluxstrap keeps registered.", r.DeployKey},
+		{"error", "Why the run failed.", r.Error},
+	}
+}
+
+// Shorten cuts text to a number of lines, and says how many it left out.
+func Shorten(text string, maxLines int) string {
+	const maxWidth = 400
+	var out strings.Builder
+	n := 0
+	for line := range strings.Lines(text) {
+		if n++; n > maxLines {
+			continue
+		}
+		if line = strings.TrimSuffix(line, "\n"); len(line) > maxWidth {
+			line = strings.ToValidUTF8(line[:maxWidth], "") + "…"
+		}
+		out.WriteString(line + "\n")
+	}
+	if n > maxLines {
+		fmt.Fprintf(&out, "… %d more lines, which output: json has\n", n-maxLines)
+	}
+	return out.String()
+}
+
+// Summary is the result in one sentence.
+func Summary(r plan.Report) string {
+	created, updated, deleted := r.Changes.Count(plan.Create), r.Changes.Count(plan.Update), r.Changes.Count(plan.Delete)
+	done := fmt.Sprintf("%d created, %d updated, %d deleted.", created, updated, deleted)
+	if !r.Changed {
+		done = "Nothing was changed."
+	}
+	switch {
+	case r.Error != "":
+		return "Failed."
+	case r.Command == "plan" && r.Changed:
+		return fmt.Sprintf("Plan: %d to create, %d to update, %d to delete.", created, updated, deleted)
+	case r.Command == "plan":
+		return "No changes."
+	case r.ClusterState != plan.Ready:
+		return fmt.Sprintf("The cluster is %s. %s", r.ClusterState, done)
+	case r.Command == "kubeconfig":
+		return "The kubeconfig is written."
+	case r.Command == "uninstall":
+		return "Flux is gone. " + done
+	case r.PullRequestURL != "":
+		return "The change waits in a pull request. Run bootstrap again after its merge."
+	}
+	return fmt.Sprintf("Flux %s is Ready at %s. %s", r.FluxVersion, r.Revision, done)
+}
+
+var signs = map[plan.Action]string{plan.Create: "+", plan.Update: "~", plan.Delete: "-", plan.Keep: "="}
+
+var targetTitles = map[plan.Target]string{plan.Git: "Git", plan.Host: "Git host", plan.Cluster: "Cluster"}
+
+// diffLines is how much of a diff people are shown. A whole new or deleted file needs less.
+func diffLines(change plan.Change) int {
+	if change.Action == plan.Update {
+		return 120
+	}
+	return 45
+}
