@@ -11,6 +11,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 
 	"github.com/go-git/go-git/v5/plumbing"
 	"github.com/go-git/go-git/v5/plumbing/format/packfile"
@@ -199,7 +200,7 @@ func (x *indexer) resolveAll() error {
 
 func (x *indexer) resolve(base located, content []byte, depth int) (err error) {
 	x.store.put(base.id, base.record)
-	deltas := append(x.byOffset[base.start], x.byName[base.id]...)
+	deltas := slices.Concat(x.byOffset[base.start], x.byName[base.id])
 	delete(x.byOffset, base.start)
 	delete(x.byName, base.id)
 	if len(deltas) == 0 || base.size > MaxFile || depth > maxChain {
