@@ -1,0 +1,345 @@
+// Package e2e drives the built binary against real servers.
+//
+// A cluster is the costly part, so a test tells one cluster's story in steps.
+// A step that fails ends the story.
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/internal/secret"
+	"github.com/fluxstrap/fluxstrap/test/testbed"
+)
+
+func TestMain(m *testing.M) { testbed.Main(m) }
+
+const (
+	folder            = "clusters/prod"
+	componentsFile    = folder + "/flux-system/gotk-components.yaml"
+	syncFile          = folder + "/flux-system/gotk-sync.yaml"
+	kustomizationFile = folder + "/flux-system/kustomization.yaml"
+	// Two controllers are enough for most stories, and have half the CRDs.
+	twoControllers = "source-controller,kustomize-controller"
+)
+
+// with holds inputs. An empty value leaves one out.
+type with = map[string]string
+
+type files = map[string]string
+
+// world is a cluster, a repository and the inputs of their pipeline.
+type world struct {
+	*testbed.Cluster
+	git    *testbed.Gitea
+	repo   *testbed.Repo
+	inputs with
+	// secrets are the values that no output may hold.
+	secrets *secret.Set
+}
+
+func newWorld(t *testing.T, options ...testbed.ClusterOption) *world {
+	t.Helper()
+	return worldOn(t, testbed.NewCluster(t, options...))
+}
+
+// worldOn gives a cluster, which may be nil, a new repository.
+func worldOn(t *testing.T, cluster *testbed.Cluster) *world {
+	t.Helper()
+	git := testbed.SharedGitea(t)
+	w := &world{Cluster: cluster, git: git, repo: git.NewRepo(t), secrets: &secret.Set{}}
+	w.inputs = with{
+		"git-url": w.repo.HTTPS, "git-token": git.Token, "git-ca": git.CA, "sync-token": git.ReadToken, "path": folder,
+		"flux-version": testbed.FluxVersion, "flux-releases": testbed.Releases(t), "components": twoControllers,
+		"kubeconfig-from": "none", "timeout": "3m",
+	}
+	if cluster != nil {
+		w.set(with{"kubeconfig-from": "", "kubeconfig": cluster.Kubeconfig})
+		w.secrets.Add(cluster.Token)
+	}
+	return w
+}
+
+// set changes inputs for all later runs.
+func (w *world) set(inputs with) { maps.Copy(w.inputs, inputs) }
+
+var secretInputs = []string{
+	"git-token", "sync-token", "ssh-key", "sync-ssh-key", "ssh-key-passphrase", "signing-key", "signing-key-passphrase",
+	"sops-age-key", "registry-credentials", "kube-token",
+}
+
+func (w *world) start(t *testing.T, command string, overrides ...with) *testbed.Running {
+	t.Helper()
+	inputs := maps.Clone(w.inputs)
+	for _, more := range overrides {
+		maps.Copy(inputs, more)
+	}
+	env := map[string]string{"FLUXSTRAP_OUTPUT": "json"}
+	for name, value := range inputs {
+		env["FLUXSTRAP_"+strings.ToUpper(strings.ReplaceAll(name, "-", "_"))] = value
+		if slices.Contains(secretInputs, name) {
+			w.secrets.Add(value)
+		}
+	}
+	return testbed.Start(t, env, command)
+}
+
+type result struct {
+	testbed.Result
+	plan.Report
+}
+
+// finish also checks what holds for every run: no secret shows, and no file is left.
+func (w *world) finish(t *testing.T, running *testbed.Running) result {
+	t.Helper()
+	r := result{Result: running.Wait()}
+	if err := json.Unmarshal([]byte(r.Stdout), &r.Report); err != nil {
+		t.Fatalf("exit %d, and no report: %v\n%s\n%s", r.Code, err, r.Stdout, r.Stderr)
+	}
+	if output := r.Stdout + r.Stderr; w.secrets.Redact(output) != output {
+		t.Errorf("the output holds a secret:\n%s", output)
+	}
+	if left := running.Files(); len(left) > 0 {
+		t.Errorf("files were left behind: %v", left)
+	}
+	return r
+}
+
+func (w *world) run(t *testing.T, command string, overrides ...with) result {
+	t.Helper()
+	return w.finish(t, w.start(t, command, overrides...))
+}
+
+// must runs a command that has to succeed.
+func (w *world) must(t *testing.T, command string, overrides ...with) result {
+	t.Helper()
+	r := w.run(t, command, overrides...)
+	if r.Code != 0 {
+		t.Fatalf("%s: exit %d\n%s", command, r.Code, r.Stderr)
+	}
+	return r
+}
+
+// untouched runs something that must write neither to the cluster nor to Git.
+func (w *world) untouched(t *testing.T, do func()) {
+	t.Helper()
+	state := func() (writes []testbed.Write, refs string) {
+		if w.Cluster != nil {
+			writes = w.Writes(t)
+		}
+		return writes, w.repo.Git(t, "for-each-ref")
+	}
+	writesBefore, refsBefore := state()
+	do()
+	writes, refs := state()
+	if len(writes) > len(writesBefore) {
+		t.Errorf("the cluster was written to: %v", writes[len(writesBefore):])
+	}
+	equal(t, "the repository's refs", refs, refsBefore)
+}
+
+// refuses runs a command that must fail before any write, with a message that has every part.
+func (w *world) refuses(t *testing.T, command string, inputs with, parts ...string) {
+	t.Helper()
+	w.untouched(t, func() {
+		t.Helper()
+		r := w.run(t, command, inputs)
+		if r.Code != 1 {
+			t.Fatalf("%s: exit %d, want 1\n%s", command, r.Code, r.Stderr)
+		}
+		contains(t, r.Error, parts...)
+	})
+}
+
+// plans returns a plan, which must write nothing.
+func (w *world) plans(t *testing.T, overrides ...with) (r result) {
+	t.Helper()
+	w.untouched(t, func() { r = w.must(t, "plan", overrides...) })
+	return r
+}
+
+// settled checks that a plan finds nothing to do.
+func (w *world) settled(t *testing.T, overrides ...with) {
+	t.Helper()
+	if r := w.plans(t, overrides...); r.Changed {
+		t.Fatalf("the plan has changes: %s", describe(r.Changes))
+	}
+}
+
+// change returns the change with that name, which must have that action.
+func (r result) change(t *testing.T, action plan.Action, name string) plan.Change {
+	t.Helper()
+	i := slices.IndexFunc(r.Changes, func(c plan.Change) bool { return c.Name == name && c.Action == action })
+	if i < 0 {
+		t.Fatalf("no %s of %s among: %s", action, name, describe(r.Changes))
+	}
+	return r.Changes[i]
+}
+
+func (r result) names(target plan.Target) []string {
+	var names []string
+	for _, change := range r.Changes {
+		if change.Target == target {
+			names = append(names, string(change.Action)+" "+change.Name)
+		}
+	}
+	return names
+}
+
+func describe(changes plan.Plan) string {
+	var out strings.Builder
+	for _, c := range changes {
+		fmt.Fprintf(&out, "\n%s %s %s %s\n%.600s", c.Target, c.Action, c.Name, c.Reason, c.Diff)
+	}
+	return out.String()
+}
+
+var apiVersions = map[string]string{
+	"Deployment": "apps/v1", "GitRepository": "source.toolkit.fluxcd.io/v1", "Kustomization": "kustomize.toolkit.fluxcd.io/v1",
+	"CustomResourceDefinition": "apiextensions.k8s.io/v1", "HelmRelease": "helm.toolkit.fluxcd.io/v2",
+	"ClusterRole": "rbac.authorization.k8s.io/v1", "ClusterRoleBinding": "rbac.authorization.k8s.io/v1",
+	"NetworkPolicy": "networking.k8s.io/v1",
+}
+
+// object returns Kind/name or Kind/namespace/name, or nil.
+func (w *world) object(t *testing.T, id string) *unstructured.Unstructured {
+	t.Helper()
+	parts := strings.Split(id, "/")
+	if len(parts) == 2 {
+		parts = slices.Insert(parts, 1, "")
+	}
+	version, known := apiVersions[parts[0]]
+	if !known {
+		version = "v1"
+	}
+	return w.Get(t, version, parts[0], parts[1], parts[2])
+}
+
+// field returns a field of an object that must exist, as JSON unless it is text.
+func (w *world) field(t *testing.T, id string, path ...string) string {
+	t.Helper()
+	o := w.object(t, id)
+	if o == nil {
+		t.Fatalf("%s does not exist", id)
+	}
+	value, _, _ := unstructured.NestedFieldNoCopy(o.Object, path...)
+	if text, isText := value.(string); isText || value == nil {
+		return text
+	}
+	encoded, _ := json.Marshal(value)
+	return string(encoded)
+}
+
+func (w *world) gone(t *testing.T, ids ...string) {
+	t.Helper()
+	for _, id := range ids {
+		if w.object(t, id) != nil {
+			t.Errorf("%s still exists", id)
+		}
+	}
+}
+
+// keeps returns a check that the objects are still the same ones.
+func (w *world) keeps(t *testing.T, ids ...string) func(t *testing.T) {
+	t.Helper()
+	uids := map[string]string{}
+	for _, id := range ids {
+		uids[id] = w.field(t, id, "metadata", "uid")
+	}
+	return func(t *testing.T) {
+		t.Helper()
+		for id, uid := range uids {
+			equal(t, "the UID of "+id, w.field(t, id, "metadata", "uid"), uid)
+			equal(t, "the deletion of "+id, w.field(t, id, "metadata", "deletionTimestamp"), "")
+		}
+	}
+}
+
+// reconcile has Flux go once through its sources and then the Kustomizations, without the tool.
+func (w *world) reconcile(t *testing.T, kustomizations ...string) {
+	t.Helper()
+	ids := []string{"GitRepository/flux-system/flux-system-branch", source, root}
+	for _, name := range kustomizations {
+		ids = append(ids, "Kustomization/flux-system/"+name)
+	}
+	for _, id := range ids {
+		if w.object(t, id) == nil && strings.HasSuffix(id, "-branch") {
+			continue
+		}
+		parts, token := strings.Split(id, "/"), time.Now().Format(time.RFC3339Nano)
+		w.Kubectl(t, "annotate", "--overwrite", "--field-manager=flux", "-n", parts[1], parts[0], parts[2], "reconcile.fluxcd.io/requestedAt="+token)
+		testbed.Eventually(t, id+" has reconciled", func() bool { return w.field(t, id, "status", "lastHandledReconcileAt") == token })
+		contains(t, w.field(t, id, "status", "conditions"), `"status":"True","type":"Ready"`)
+	}
+}
+
+const (
+	source     = "GitRepository/flux-system/flux-system"
+	root       = "Kustomization/flux-system/flux-system"
+	gitSecret  = "Secret/flux-system/flux-system"
+	kustomizer = "Deployment/flux-system/kustomize-controller"
+)
+
+// fluxIsGone checks for every trace of a Flux that was alone in its cluster.
+func (w *world) fluxIsGone(t *testing.T) {
+	t.Helper()
+	left := w.Kubectl(t, "get", "crd,clusterrole,clusterrolebinding,deployment,service,serviceaccount,networkpolicy,resourcequota,pod",
+		"-A", "-l", "app.kubernetes.io/part-of=flux", "-o", "name")
+	equal(t, "what is left of Flux", left, "")
+}
+
+func configMap(name, value string) string {
+	return fmt.Sprintf("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: %s\n  namespace: default\ndata:\n  value: %q\n", name, value)
+}
+
+func deployment(namespace, name string) string {
+	return fmt.Sprintf(`apiVersion: apps/v1
+kind: Deployment
+metadata: {name: %[2]s, namespace: %[1]s}
+spec:
+  selector: {matchLabels: {app: %[2]s}}
+  template:
+    metadata: {labels: {app: %[2]s}}
+    spec: {containers: [{name: app, image: example.com/app}]}
+`, namespace, name)
+}
+
+func step(t *testing.T, name string, do func(t *testing.T)) {
+	t.Helper()
+	if !t.Run(name, do) {
+		t.FailNow()
+	}
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func contains(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is missing from:\n%s", part, text)
+		}
+	}
+}
+
+func lacks(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if strings.Contains(text, part) {
+			t.Errorf("%q should not be in:\n%s", part, text)
+		}
+	}
+}
