@@ -64,7 +64,8 @@ type Host interface {
 	// CreateRepository makes it private and empty, unless it exists, and returns once it is usable.
 	CreateRepository(ctx context.Context) error
 
-	// DeployKeys fails with ErrDenied if the token may not manage keys.
+	// DeployKeys fails with ErrDenied if the token may not manage keys, and with
+	// ErrKeysDisabled if there are none and the host is known to forbid them.
 	DeployKeys(ctx context.Context) ([]DeployKey, error)
 	// AddDeployKey leaves a key that is already there as it is.
 	AddDeployKey(ctx context.Context, title string, key ssh.PublicKey, canPush bool) error

@@ -121,6 +121,15 @@ func (g *gitHub) keys(ctx context.Context) ([]DeployKey, error) {
 	return keys, err
 }
 
+// forbidsKeys reads the organization's policy, which not every token is shown.
+func (g *gitHub) forbidsKeys(ctx context.Context) bool {
+	var organization struct {
+		KeysEnabled *bool `json:"deploy_keys_enabled_for_repositories"`
+	}
+	err := g.call(ctx, http.MethodGet, "/orgs/"+url.PathEscape(g.owner), nil, &organization)
+	return err == nil && organization.KeysEnabled != nil && !*organization.KeysEnabled
+}
+
 func (g *gitHub) addKey(ctx context.Context, title, key string, canPush bool) error {
 	return g.call(ctx, http.MethodPost, g.repo+"/keys", gitHubKey{Title: title, Key: key, ReadOnly: !canPush}, nil)
 }

@@ -21,6 +21,7 @@ type api interface {
 	username(ctx context.Context) (string, error)
 
 	keys(ctx context.Context) ([]DeployKey, error)
+	forbidsKeys(ctx context.Context) bool
 	addKey(ctx context.Context, title, key string, canPush bool) error
 	removeKey(ctx context.Context, id int64) error
 
@@ -86,6 +87,10 @@ func (h *host) DeployKeys(ctx context.Context) (keys []DeployKey, err error) {
 		keys = listed
 		return nil
 	})
+	// Said now, it stops a run before its first write; otherwise only adding a key would tell.
+	if err == nil && len(keys) == 0 && h.api.forbidsKeys(ctx) {
+		return nil, ErrKeysDisabled
+	}
 	return keys, err
 }
 

@@ -135,6 +135,8 @@ func TestDisabledDeployKeysNameTheAlternatives(t *testing.T) {
 	repo.DisableDeployKeys()
 	_, key := newKey(t)
 	refused(t, f.open(t).AddDeployKey(t.Context(), "flux", key, false), githost.ErrKeysDisabled, "github-app")
+	_, err := f.open(t).DeployKeys(t.Context())
+	refused(t, err, githost.ErrKeysDisabled, "github-app")
 }
 
 func TestAnUnknownHostIsProbedWithoutTheToken(t *testing.T) {

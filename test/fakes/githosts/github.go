@@ -22,6 +22,7 @@ func (s *Server) gitHubAPI() http.Handler {
 		"GET /meta": func(*call) (int, any) { return http.StatusOK, object{"installed_version": "3.17.0"} },
 
 		"GET /user":              s.gitHubUser(func(c *call) (int, any) { return http.StatusOK, object{"login": c.who.name, "type": "User"} }),
+		"GET /orgs/{org}":        s.gitHubUser(s.gitHubOrganization),
 		"POST /user/repos":       s.gitHubUser(s.gitHubCreate),
 		"POST /orgs/{org}/repos": s.gitHubUser(s.gitHubCreate),
 		"GET" + repo:             s.gitHubRepo(read, func(c *call) (int, any) { return http.StatusOK, gitHubRepository(c.repo) }),
@@ -75,6 +76,16 @@ func (s *Server) gitHubRepo(needs rights, next endpoint) endpoint {
 		}
 		return http.StatusForbidden, message("Resource not accessible by integration")
 	}
+}
+
+func (s *Server) gitHubOrganization(c *call) (int, any) {
+	organization := object{"login": c.PathValue("org")}
+	for path, r := range s.repos {
+		if c.who.rights == admin && r.keysDisabled && strings.HasPrefix(path, c.PathValue("org")+"/") {
+			organization["deploy_keys_enabled_for_repositories"] = false
+		}
+	}
+	return http.StatusOK, organization
 }
 
 func gitHubRepository(r *Repo) object {
