@@ -8,10 +8,32 @@ SERVERS := kube-apiserver kube-controller-manager kubectl etcd git gitea flux so
 # Most of a test's time goes to waiting on its cluster, so two cores carry more than two tests.
 TESTFLAGS ?= -count=1 -timeout=40m -p=2 -parallel=4
 
-.PHONY: build test lint demo
+VERSION ?= $(shell git describe --tags --match 'v*.*' --always --dirty 2>/dev/null || echo devel)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+DIST := dist
+IMAGE :=
+SHA256 := $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
+
+.PHONY: build generate dist test lint demo
 
 build:
 	go build -o bin/fluxstrap ./cmd/fluxstrap
+
+# With IMAGE, the action and the template use that published image.
+generate:
+	go run ./internal/generate -image='$(IMAGE)'
+
+dist:
+	mkdir -p '$(DIST)' && rm -f '$(DIST)'/fluxstrap_*.tar.gz
+	set -e; for platform in $(PLATFORMS); do \
+		name="fluxstrap_$(VERSION)_$${platform%/*}_$${platform#*/}"; \
+		GOOS="$${platform%/*}" GOARCH="$${platform#*/}" go build -buildvcs=false -ldflags='-s -w -X main.version=$(VERSION)' \
+			-o '$(DIST)'/"$$name/fluxstrap" ./cmd/fluxstrap; \
+		cp LICENSE '$(DIST)'/"$$name"; \
+		tar -C '$(DIST)'/"$$name" -czf '$(DIST)'/"$$name.tar.gz" fluxstrap LICENSE; \
+		rm -r '$(DIST)'/"$$name"; \
+	done
+	cd '$(DIST)' && $(SHA256) fluxstrap_*.tar.gz > checksums.txt
 
 test:
 	@echo "Checking the test programs. The first run installs them and compiles two Flux controllers, which takes some minutes."

@@ -163,4 +163,6 @@ type Run struct {
 
 	Timeout time.Duration
 	Output  string
+
+	DotenvOut, CountsOut string
 }

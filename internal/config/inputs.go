@@ -1,6 +1,9 @@
 package config
 
-import "strings"
+import (
+	"cmp"
+	"strings"
+)
 
 // Input is one row of the table from which flags, variables, --help,
 // action.yml, the GitLab template and the reference all come.
@@ -19,6 +22,18 @@ func (in Input) Variable() string {
 	return "FLUXSTRAP_" + strings.ToUpper(strings.ReplaceAll(in.Name, "-", "_"))
 }
 
+// Description returns the help with the choices and the default.
+func (in Input) Description() string {
+	text := in.Help
+	if in.Choices != nil {
+		text += " One of " + strings.Join(in.Choices, ", ") + "."
+	}
+	if otherwise := cmp.Or(in.Default, in.Otherwise); otherwise != "" {
+		text += " Default: " + otherwise + "."
+	}
+	return text
+}
+
 // Group is a heading with its inputs.
 type Group struct {
 	Title  string
@@ -27,6 +42,15 @@ type Group struct {
 
 // Groups returns the table.
 func Groups() []Group { return table(&Config{}) }
+
+// Inputs returns the table without its headings.
+func Inputs() []Input {
+	var all []Input
+	for _, group := range Groups() {
+		all = append(all, group.Inputs...)
+	}
+	return all
+}
 
 // table binds every input to its field of c.
 func table(c *Config) []Group {
@@ -120,7 +144,7 @@ func syncInputs(s *Sync) []Input {
 
 func fluxInputs(f *Flux) []Input {
 	return []Input{
-		{Name: "flux-version", Value: parsed(&f.Version, ParseVersion), Otherwise: "as in Git, else the one that `fluxstrap version` prints",
+		{Name: "flux-version", Value: parsed(&f.Version, ParseVersion), Otherwise: "as in Git, else the one that the command version prints",
 			Help: "The Flux release, as 2.8.8 or v2.8.8."},
 		{Name: "flux-releases", Value: line(&f.Releases), Otherwise: "the image's copy, then Flux's GitHub releases",
 			Help: "A folder or URL that holds vX.Y.Z/manifests.tar.gz and its checksum file."},
@@ -181,6 +205,10 @@ func runInputs(c *Config) []Input {
 			Help: "The deadline of the whole run."},
 		{Name: "output", Value: choice(&r.Output, "text", "json"), Default: "text",
 			Help: "The form of the report on standard output."},
+		{Name: "dotenv-out", Value: line(&r.DotenvOut),
+			Help: "Where to write the outputs as a dotenv file. The GitLab template sets it."},
+		{Name: "counts-out", Value: line(&r.CountsOut),
+			Help: "Where to write the numbers of changes, for GitLab's merge request widget. The template sets it."},
 		{Name: "job-token", Value: line(&c.Job.Token), Secret: true, Otherwise: "set by the action and by GitLab",
 			Help: "The job's own token. It is sent only to the job's own host, and never stored."},
 	}

@@ -44,6 +44,11 @@ func JSON(r plan.Report) string {
 // Output is a scalar of the report, as a step's output.
 type Output struct{ Name, Help, Value string }
 
+// Variable returns the output's name in a dotenv file.
+func (o Output) Variable() string {
+	return "FLUXSTRAP_OUT_" + strings.ToUpper(strings.ReplaceAll(o.Name, "-", "_"))
+}
+
 // Outputs returns the report's scalars.
 func Outputs(r plan.Report) []Output {
 	return []Output{

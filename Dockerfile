@@ -1,0 +1,40 @@
+ARG GO_IMAGE=docker.io/library/golang:1.26-alpine
+# GitLab runs a job's script in the image, so it needs sh, grep, sed and awk.
+ARG BASE_IMAGE=docker.io/library/busybox:1.37-musl
+
+# This stage cross-compiles and the last one runs nothing, so no platform needs an emulator.
+FROM --platform=${BUILDPLATFORM:-linux} ${GO_IMAGE} AS build
+
+ARG FLUX_VERSION=v2.9.4
+ARG FLUX_RELEASES=https://github.com/fluxcd/flux2/releases/download
+RUN set -eu; \
+    version="${FLUX_VERSION#v}"; \
+    checksums="flux_${version}_checksums.txt"; \
+    mkdir -p "/out/releases/v$version"; \
+    cd "/out/releases/v$version"; \
+    wget -q "$FLUX_RELEASES/v$version/manifests.tar.gz"; \
+    wget -q "$FLUX_RELEASES/v$version/$checksums"; \
+    grep ' manifests\.tar\.gz$' "$checksums" > /tmp/checksum; \
+    sha256sum -c /tmp/checksum; \
+    chmod -R a+rX /out
+
+WORKDIR /src
+COPY go.mod go.sum ./
+COPY cmd cmd
+COPY internal internal
+ARG TARGETARCH
+ARG VERSION
+ARG GOFLAGS
+RUN CGO_ENABLED=0 GOARCH="$TARGETARCH" go build -buildvcs=false -o /out/fluxstrap \
+    -ldflags="-s -w -X main.version=$VERSION -X github.com/fluxstrap/fluxstrap/internal/release.DefaultVersion=v${FLUX_VERSION#v}" \
+    ./cmd/fluxstrap
+
+FROM ${BASE_IMAGE}
+LABEL org.opencontainers.image.title="fluxstrap" \
+      org.opencontainers.image.description="Plan, bootstrap and uninstall Flux CD from a CI job" \
+      org.opencontainers.image.licenses="Apache-2.0"
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
+COPY --from=build /out/releases /usr/share/fluxstrap/releases
+COPY --from=build /out/fluxstrap /usr/local/bin/fluxstrap
+# No USER: GitHub needs root. No shell before the binary: it could drop INPUT_ variables that have a hyphen.
+ENTRYPOINT ["/usr/local/bin/fluxstrap"]

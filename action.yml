@@ -1,0 +1,212 @@
+# Written by `make generate` from internal/generate/sources. Do not edit.
+name: fluxstrap
+description: Plan, bootstrap and uninstall Flux CD, with a kubeconfig that is obtained at run time.
+branding:
+  icon: git-merge
+  color: blue
+
+# The defaults are the tool's own, so that it can tell an input that was left out.
+inputs:
+  # Cluster
+  kubeconfig-from:
+    description: "Where the kubeconfig comes from. With none, plan looks at Git only. One of file, token, in-cluster, terraform, gitlab-artifact, gitlab-secure-file, github-artifact, rancher, scaleway, aks, eks, gke, doks, none. Default: file."
+  kubeconfig:
+    description: "The kubeconfig, its base64 or its path. For an artifact or a secure file, the file's name. Default: in a terminal $KUBECONFIG, then ~/.kube/config; in CI none."
+  kube-context:
+    description: "The kubeconfig's context to use. Default: the current or only one."
+  kubeconfig-out:
+    description: "Where to write the kubeconfig for later steps, with mode 0600."
+  trust-kubeconfig:
+    description: "Let a downloaded kubeconfig run programs and read local files. Default: false."
+  kube-server:
+    description: "The API server's URL, for kubeconfig-from: token."
+  kube-token:
+    description: "The bearer token, for kubeconfig-from: token."
+  kube-ca:
+    description: "The API server's CA, for kubeconfig-from: token: PEM, its base64 or a path."
+  cluster:
+    description: "The cluster's name or id at its source. For terraform, an output's name or a resource's address."
+  cluster-region:
+    description: "The cluster's region or zone. Default: the vendor's usual variable."
+  rancher-url:
+    description: "Rancher's address."
+  rancher-token:
+    description: "A Rancher API token."
+  rancher-ca:
+    description: "Rancher's private CA: PEM, its base64 or a path."
+  terraform-state:
+    description: "A path, an HTTP backend's URL, or gitlab:<name>."
+  oidc-token:
+    description: "The job's OIDC token, for keyless login to Azure, AWS or Google. Default: on GitHub, the job's."
+  artifact:
+    description: "The name of the GitHub artifact, or of the GitLab job that made it."
+  artifact-ref:
+    description: "Take the latest artifact of this branch or tag. Default: this run or pipeline."
+  kubeconfig-project:
+    description: "The project or repository from which artifacts, secure files and state are read. Default: the job's."
+  kubeconfig-project-token:
+    description: "The token for kubeconfig-project. Default: the job's token."
+  wait-for-cluster:
+    description: "How long an absent cluster may take to appear, on top of timeout. Default: 0s."
+  if-no-cluster:
+    description: "What to do when the cluster is absent. One of continue, fail. Default: continue for plan, else fail."
+  # Git
+  git-url:
+    description: "The repository, as https://…, ssh://… or git@host:path. Default: the job's repository."
+  allow-insecure-http:
+    description: "Allow a Git URL that starts with http://. Default: false."
+  git-branch:
+    description: "The branch to which Flux's files are committed. Default: the remote's default branch; main if it is empty."
+  path:
+    description: "The cluster's folder in the repository, as clusters/prod. Required by plan and bootstrap."
+  git-token:
+    description: "The token for Git over HTTPS and for the host's API. Default: the job's token, on the job's own host only."
+  git-username:
+    description: "The user name sent with git-token. Default: what the host expects with a token."
+  git-ca:
+    description: "The CA of the Git host: PEM, its base64 or a path. The cluster gets it too."
+  ssh-key:
+    description: "The private key for Git over SSH: the key, its base64 or a path."
+  ssh-key-passphrase:
+    description: "The passphrase of ssh-key, and of sync-ssh-key if that has one."
+  known-hosts:
+    description: "The SSH host keys of the Git host: known_hosts lines, their base64 or a path. Default: the cluster's present ones, else a scan."
+  git-host:
+    description: "The kind of Git host, for deploy keys, pull requests and comments. Forgejo is gitea. One of github, gitlab, gitea, none. Default: from git-url and the job."
+  git-host-url:
+    description: "The Git host's web address, with its sub-path if it has one. Default: from git-url and the job."
+  git-write:
+    description: "How changes reach Git. One of push, pull-request, none. Default: push."
+  commit-author:
+    description: "The author of commits, as Name <email>. Default: fluxstrap <fluxstrap@noreply.invalid>."
+  commit-message:
+    description: "The message of commits. Default: says what changed; with [skip ci] on a direct push."
+  signing-key:
+    description: "An OpenPGP or SSH private key that signs commits: the key, its base64 or a path."
+  signing-key-passphrase:
+    description: "The passphrase of signing-key."
+  create-repository:
+    description: "Create the repository, as a private one, if it does not exist. Default: false."
+  # Sync
+  sync-ref:
+    description: "What the cluster follows: branch, tag:v1.2.0, semver:>=1.0 <2 or commit:<sha>. Default: as in Git, else branch."
+  interval:
+    description: "How often Flux polls Git. Default: 1m."
+  kustomizations:
+    description: "More Flux Kustomizations: a YAML list, or its file. Each has name, path and any field of Flux's spec."
+  variables:
+    description: "Values for ${name} in what kustomizations apply: a YAML map or NAME=value lines. They are committed to Git."
+  sync-auth:
+    description: "How the cluster reads Git. One of auto, deploy-key, ssh-key, token, github-app, existing, none. Default: auto."
+  sync-url:
+    description: "The repository's URL as the cluster reaches it. Default: git-url, in the form that sync-auth needs."
+  sync-ssh-key:
+    description: "The cluster's own SSH key: the key, its base64 or a path."
+  sync-token:
+    description: "The cluster's own token for Git over HTTPS."
+  sync-username:
+    description: "The user name sent with the cluster's token. Default: git."
+  github-app-id:
+    description: "The id of the GitHub App as which the cluster reads Git."
+  github-app-installation-id:
+    description: "The id of the App's installation. Default: the App's installation on the repository."
+  github-app-key:
+    description: "The App's private key: PEM, its base64 or a path."
+  deploy-key-version:
+    description: "Any label. The deploy key is replaced when it changes."
+  secret-name:
+    description: "The Secret that holds the cluster's Git credential. Default: as in Git, else flux-system."
+  sops-age-key:
+    description: "The age key with which Flux decrypts SOPS files: the key, its base64 or a path."
+  recurse-submodules:
+    description: "Make Flux fetch the repository's submodules. Default: false."
+  # Flux
+  flux-version:
+    description: "The Flux release, as 2.8.8 or v2.8.8. Default: as in Git, else the one that the command version prints."
+  flux-releases:
+    description: "A folder or URL that holds vX.Y.Z/manifests.tar.gz and its checksum file. Default: the image's copy, then Flux's GitHub releases."
+  namespace:
+    description: "Flux's namespace. Default: flux-system."
+  create-namespace:
+    description: "With false, the Namespace is kept out of Git and out of every write. Default: true."
+  components:
+    description: "The controllers to install. Default: source-controller,kustomize-controller,helm-controller,notification-controller."
+  components-extra:
+    description: "More controllers: image-reflector-controller, image-automation-controller, source-watcher."
+  registry:
+    description: "Where the controllers' images come from. Default: ghcr.io/fluxcd."
+  image-pull-secret:
+    description: "The Secret with which the images are pulled."
+  registry-credentials:
+    description: "user:password for the registry, stored in image-pull-secret."
+  cluster-domain:
+    description: "The cluster's DNS domain. Default: cluster.local."
+  network-policy:
+    description: "Keep other namespaces from reaching the controllers. Default: true."
+  watch-all-namespaces:
+    description: "With false, Flux sees only the objects in its own namespace. Default: true."
+  toleration-keys:
+    description: "The keys of the taints that the controllers tolerate."
+  log-level:
+    description: "The controllers' log level. One of debug, info, error. Default: info."
+  patches:
+    description: "Kustomize patches for Flux itself: a YAML list, or its file. Each has patch, and may have target."
+  # Guards and run
+  command:
+    description: "What to do. One of plan, bootstrap, uninstall, kubeconfig, version."
+    required: true
+  allow-prune:
+    description: "Go on although Flux would delete workloads, or CRDs that are in use. Default: false."
+  allow-downgrade:
+    description: "Go on although flux-version is older than the present one. Default: false."
+  remove-git-files:
+    description: "Make uninstall remove Flux's files from Git. Default: false."
+  delete-workloads:
+    description: "Make uninstall first delete what Flux deployed. Default: false."
+  delete-namespace:
+    description: "Whether uninstall deletes the namespace. With auto, only one that fluxstrap made and that holds nothing of others. One of auto, true, false. Default: auto."
+  destroy:
+    description: "Make plan show what uninstall would do. Default: false."
+  detailed-exit-code:
+    description: "Make plan exit with 2 when there are changes. Default: false."
+  comment:
+    description: "Make plan post itself on the job's pull or merge request. Default: false."
+  plan-ref:
+    description: "The branch, tag, ref or commit from which plan reads the files. Default: the head of the job's pull request, else git-branch."
+  timeout:
+    description: "The deadline of the whole run. Default: 5m."
+  output:
+    description: "The form of the report on standard output. One of text, json. Default: text."
+  dotenv-out:
+    description: "Where to write the outputs as a dotenv file. The GitLab template sets it."
+  counts-out:
+    description: "Where to write the numbers of changes, for GitLab's merge request widget. The template sets it."
+  job-token:
+    description: "The job's own token. It is sent only to the job's own host, and never stored. Default: set by the action and by GitLab."
+    default: ${{ github.token }}
+
+outputs:
+  command:
+    description: "The command that ran."
+  changed:
+    description: "Whether anything was changed, or for plan would be: true or false."
+  cluster-state:
+    description: "ready, provisioning or absent."
+  flux-version:
+    description: "The Flux release."
+  commit:
+    description: "The commit that this run pushed, if it pushed one."
+  revision:
+    description: "The revision that Flux has applied."
+  pull-request-url:
+    description: "The pull or merge request that holds the change."
+  deploy-key:
+    description: "The public half of the deploy key that fluxstrap keeps registered."
+  error:
+    description: "Why the run failed."
+
+runs:
+  using: docker
+  image: Dockerfile
+  env:
+    FORCE_COLOR: "1"

@@ -1,0 +1,13 @@
+package config
+
+// Command is a value of the input command.
+type Command struct{ Name, Help string }
+
+// Commands lists them for --help and the reference.
+var Commands = []Command{
+	{CommandPlan, "Show what bootstrap would change; with destroy, what uninstall would"},
+	{CommandBootstrap, "Install, update or repair Flux, and wait until it has synced"},
+	{CommandUninstall, "Remove Flux, and leave the workloads running"},
+	{CommandKubeconfig, "Only obtain the kubeconfig, and write it to kubeconfig-out"},
+	{CommandVersion, "Print this version, and the default Flux version"},
+}
