@@ -137,3 +137,10 @@ func TestAWebPageIsNoRepository(t *testing.T) {
 	_, err := open(t, site.URL+"/team/fleet", gitrepo.Auth{}).Refs(patient(t))
 	refused(t, err, gitrepo.ErrNotFound, "does not answer as a Git server")
 }
+
+func TestAServiceThatGoesSilentIsStartedAgain(t *testing.T) {
+	t.Parallel()
+	s := serve(t, "ssh")
+	s.beforeFirstPush(func() {}, githosts.Stall)
+	equal(t, "main", push(t, s.open(t), update(nil, "a", "1")), s.Head("main"))
+}
