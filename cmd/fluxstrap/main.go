@@ -3,6 +3,8 @@ package main
 
 import (
 	"context"
+	"io"
+	"log"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -29,9 +31,9 @@ func main() {
 		stop()
 		time.AfterFunc(stopWithin, func() { os.Exit(1) })
 	})
-	klog.SetLogger(logr.Discard()) // client-go's log would go round the mask
 
 	process := cli.Process{Args: os.Args[1:], Env: ci.NewEnv(os.Environ()), Stdout: os.Stdout, Stderr: os.Stderr, Version: version}
+	silenceLibraries()
 	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
 		process.Version = info.Main.Version
 	}
@@ -39,4 +41,15 @@ func main() {
 		process.Cache = filepath.Join(cache, "fluxstrap", "releases")
 	}
 	os.Exit(cli.Run(ctx, process))
+}
+
+// silenceLibraries keeps client-go and kustomize from the log. What they print
+// can quote files from Git, and would pass neither the mask nor the guard against
+// workflow commands. A panic still reaches the real standard error.
+func silenceLibraries() {
+	klog.SetLogger(logr.Discard())
+	log.SetOutput(io.Discard)
+	if null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0); err == nil {
+		os.Stderr = null
+	}
 }

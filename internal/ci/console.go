@@ -3,10 +3,9 @@ package ci
 import (
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 	"sync"
-	"unicode"
+	"time"
 
 	"github.com/sethvargo/go-githubactions"
 
@@ -17,20 +16,29 @@ import (
 // the report to standard output. Everything passes the mask.
 type Console struct {
 	job            Job
-	stdout, stderr io.Writer
+	stdout, stderr stream
 	secrets        *secret.Set
 	github         *githubactions.Action // nil elsewhere
+	progress       *progress             // nil unless standard error is a terminal
 
-	lock    sync.Mutex
-	inStep  bool
-	awaited map[string]bool
+	lock     sync.Mutex
+	step     string
+	folded   bool // a group or section is open
+	sections int
+	awaited  map[string]bool
 }
 
 // NewConsole also has GitHub mask every secret that is added to secrets from now on.
 func NewConsole(job Job, stdout, stderr io.Writer, secrets *secret.Set) *Console {
-	c := &Console{job: job, stdout: stdout, stderr: stderr, secrets: secrets, awaited: map[string]bool{}}
+	c := &Console{
+		job: job, stdout: newStream(stdout, job.Env), stderr: newStream(stderr, job.Env),
+		secrets: secrets, awaited: map[string]bool{},
+	}
+	if c.stderr.isTerminal() && !job.InCI {
+		c.progress = &progress{out: c.stderr, lock: &c.lock}
+	}
 	if job.Platform == GitHub {
-		c.github = githubactions.New(githubactions.WithWriter(ignoreErrors{stderr}), githubactions.WithGetenv(job.Env.Get))
+		c.github = githubactions.New(githubactions.WithWriter(c.stderr), githubactions.WithGetenv(job.Env.Get))
 		secrets.OnAdd = func(line string) {
 			c.lock.Lock()
 			defer c.lock.Unlock()
@@ -40,76 +48,96 @@ func NewConsole(job Job, stdout, stderr io.Writer, secrets *secret.Set) *Console
 	return c
 }
 
-// ignoreErrors keeps go-githubactions from a panic when the log is closed.
-type ignoreErrors struct{ io.Writer }
-
-func (w ignoreErrors) Write(p []byte) (int, error) {
-	_, _ = w.Writer.Write(p)
-	return len(p), nil
-}
-
-var commandStart = regexp.MustCompile(`(?m)^([\s\p{Z}]*):(:)|(##)(\[)`)
-
-// inert masks text, and keeps it from being read as a workflow command, a log
-// section or a terminal's control sequence.
-func (c *Console) inert(text string) string {
-	text = c.secrets.Redact(strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\n' && r != '\t' {
-			return -1
-		}
-		return r
-	}, c.secrets.Redact(text)))
-	return commandStart.ReplaceAllStringFunc(text, func(start string) string { return start[:len(start)-1] + " " + start[len(start)-1:] })
-}
-
-func (c *Console) println(text string) { _, _ = fmt.Fprintln(c.stderr, text) }
-
 // Step starts a new section, and ends the one before.
 func (c *Console) Step(title string) {
 	c.lock.Lock()
 	defer c.lock.Unlock()
 	c.endStep()
-	c.inStep = true
-	if c.github != nil {
-		c.github.Group(title)
+	c.step = oneLine(c.inert(title))
+	if c.job.Platform == "" {
+		c.println(Heading, "==> "+c.step)
+	}
+	c.fold()
+	c.progress.show(c.step)
+}
+
+// fold opens a group or section for the present step, unless one is open.
+func (c *Console) fold() {
+	if c.folded || c.step == "" {
 		return
 	}
-	c.println("==> " + title)
+	c.folded = true
+	switch c.job.Platform {
+	case GitHub:
+		c.github.Group(c.step)
+	case GitLab:
+		c.sections++
+		c.stderr.print(c.sectionMark("start", "[collapsed=true]") + c.stderr.paint(Heading, c.step) + "\n")
+	}
+}
+
+func (c *Console) unfold() {
+	if !c.folded {
+		return
+	}
+	c.folded = false
+	switch c.job.Platform {
+	case GitHub:
+		c.github.EndGroup()
+	case GitLab:
+		c.stderr.print(c.sectionMark("end", "") + "\n")
+	}
+}
+
+func (c *Console) sectionMark(edge, options string) string {
+	return fmt.Sprintf("\x1b[0Ksection_%s:%d:fluxstrap_%d%s\r\x1b[0K", edge, time.Now().Unix(), c.sections, options)
 }
 
 func (c *Console) endStep() {
-	if c.inStep && c.github != nil {
-		c.github.EndGroup()
-	}
-	c.inStep = false
+	c.progress.stop()
+	c.unfold()
+	c.step = ""
+}
+
+func (c *Console) println(style Style, inert string) {
+	c.progress.erase()
+	c.stderr.print(c.stderr.paint(style, inert) + "\n")
 }
 
 // Infof shows progress.
 func (c *Console) Infof(format string, args ...any) {
 	c.lock.Lock()
 	defer c.lock.Unlock()
-	c.println(c.inert(fmt.Sprintf(format, args...)))
+	c.fold()
+	c.println(Plain, c.inert(fmt.Sprintf(format, args...)))
+	c.progress.show(c.step)
 }
 
 // Warnf shows a warning.
 func (c *Console) Warnf(format string, args ...any) {
 	c.lock.Lock()
 	defer c.lock.Unlock()
-	if text := c.inert(fmt.Sprintf(format, args...)); c.github != nil {
+	text := c.inert(fmt.Sprintf(format, args...))
+	if c.github != nil {
 		c.github.Warningf("%s", text)
-	} else {
-		c.println("warning: " + text)
+		return
 	}
+	c.unfold() // GitLab has no annotations, and nobody opens the sections of a job that passed
+	c.println(Changed, "warning: "+text)
 }
 
-// Waiting shows what the run waits for, each text once.
+// Waiting shows what the run waits for: on a terminal's last line, and in a log each text once.
 func (c *Console) Waiting(status string) {
 	c.lock.Lock()
 	defer c.lock.Unlock()
-	if !c.awaited[status] {
-		c.awaited[status] = true
-		c.println(c.inert("Waiting for " + status))
+	text := c.inert("Waiting for " + status)
+	// What the last line has no room for is usually the reason, so it is printed in full too.
+	if !c.awaited[text] && !c.progress.fits(text) {
+		c.awaited[text] = true
+		c.fold()
+		c.println(Plain, text)
 	}
+	c.progress.show(oneLine(text))
 }
 
 // Error shows why the run failed, outside any folded section.
@@ -118,19 +146,25 @@ func (c *Console) Error(message string) {
 	defer c.lock.Unlock()
 	c.endStep()
 	if text := c.inert(message); c.github != nil {
-		c.github.Errorf("%s", text)
+		c.github.WithFieldsMap(map[string]string{"title": "fluxstrap"}).Errorf("%s", text)
 	} else {
-		c.println("error: " + text)
+		c.println(Removed, "error: "+text)
 	}
 }
 
-// Print writes text to standard output, outside any folded section.
-func (c *Console) Print(text string) { c.PrintJSON(c.inert(text)) }
+// Print writes lines to standard output, outside any folded section.
+func (c *Console) Print(lines ...Line) {
+	var out strings.Builder
+	for _, line := range lines {
+		out.WriteString(c.stdout.paint(line.Style, c.inert(line.Text)) + "\n")
+	}
+	c.PrintJSON(out.String())
+}
 
 // PrintJSON is Print for JSON, which its maker has masked and made inert.
 func (c *Console) PrintJSON(text string) {
 	c.lock.Lock()
 	defer c.lock.Unlock()
 	c.endStep()
-	_, _ = io.WriteString(c.stdout, text)
+	c.stdout.print(text)
 }

@@ -35,6 +35,10 @@ func NewEnv(environ []string) Env {
 // Get returns a variable without the space around it.
 func (e Env) Get(name string) string { return strings.TrimSpace(e[name]) }
 
+func (e Env) isOn(name string) bool {
+	return !slices.Contains([]string{"", "false", "0"}, strings.ToLower(e.Get(name)))
+}
+
 // Job is what the CI job's environment offers. Outside CI only Env is set.
 type Job struct {
 	Env      Env
@@ -63,8 +67,7 @@ func Detect(env Env) Job {
 	case env.Get("GITLAB_CI") == "true":
 		return gitLabJob(env)
 	}
-	otherCI := !slices.Contains([]string{"", "false", "0"}, strings.ToLower(env.Get("CI")))
-	return Job{Env: env, InCI: otherCI || env.Get("JENKINS_URL") != "" || env.Get("TF_BUILD") != ""}
+	return Job{Env: env, InCI: env.isOn("CI") || env.Get("JENKINS_URL") != "" || env.Get("TF_BUILD") != ""}
 }
 
 var pullRef = regexp.MustCompile(`^refs/pull/(\d+)/`)

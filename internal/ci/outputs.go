@@ -3,32 +3,44 @@ package ci
 import (
 	"fmt"
 	"os"
-	"strings"
-	"syscall"
 )
 
+// GitHub shows nothing of a step's summary that is larger.
+const maxSummary = 1 << 20
+
 // SetOutput makes a value a step's output on GitHub.
-func (c *Console) SetOutput(name, value string) (err error) {
+func (c *Console) SetOutput(name, value string) error {
 	if c.github == nil || c.job.Env.Get("GITHUB_OUTPUT") == "" {
 		return nil
 	}
-	defer func() {
-		if cause := recover(); cause != nil { // go-githubactions panics when it cannot write
-			err = fmt.Errorf("cannot set the output %s: %v", name, cause)
-		}
-	}()
-	// Its delimiter is fixed, so a value of several lines could end early and set other outputs.
-	c.github.SetOutput(name, strings.Join(strings.Fields(c.secrets.Redact(value)), " "))
-	return nil
+	// The library's delimiter is fixed, so a value of several lines could end early and set other outputs.
+	return recovered("set the output "+name, func() { c.github.SetOutput(name, oneLine(c.secrets.Redact(value))) })
 }
 
-// HandOver gives a file to the owner of the workspace. A container action runs
-// as root, and later steps could not read what it wrote.
-func (j Job) HandOver(path string) error {
-	workspace, err := os.Stat(j.Workspace)
-	if err != nil || os.Geteuid() != 0 {
-		return nil //nolint:nilerr // there is no workspace
+// Summarize adds to the job's summary on GitHub. markdown is told how many bytes there is room for.
+func (c *Console) Summarize(markdown func(limit int) string) error {
+	path := c.job.Env.Get("GITHUB_STEP_SUMMARY")
+	if c.github == nil || path == "" {
+		return nil
 	}
-	owner := workspace.Sys().(*syscall.Stat_t)
-	return os.Chown(path, int(owner.Uid), int(owner.Gid))
+	room := maxSummary - len("\r\n")
+	if earlier, err := os.Stat(path); err == nil { // a script may run the tool twice in one step
+		room -= int(earlier.Size())
+	}
+	text := markdown(room)
+	if text == "" {
+		return nil
+	}
+	return recovered("write the job summary", func() { c.github.AddStepSummary(text) })
+}
+
+// recovered returns the panic with which go-githubactions meets a file that it cannot write.
+func recovered(what string, write func()) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("cannot %s: %v", what, cause)
+		}
+	}()
+	write()
+	return nil
 }

@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -57,8 +58,10 @@ func execute(ctx context.Context, p Process, flags map[string]string) int {
 		printVersion(console, c, p.Version)
 		return exitDone
 	default:
+		handOver := job.HandOver(c.Cluster.KubeconfigOut)
 		result = phase.Execute(ctx, phase.Deps{
-			Config: c, Secrets: secrets, Log: console, Releases: release.NewFinder(c.Flux.Releases, p.Cache), Wrote: job.HandOver,
+			Config: c, Secrets: secrets, Log: console, Releases: release.NewFinder(c.Flux.Releases, p.Cache),
+			Wrote: func(string) error { return handOver() },
 		})
 	}
 	result.Warnings = append(warnings, result.Warnings...)
@@ -70,19 +73,43 @@ func printVersion(console *ci.Console, c *config.Config, version string) {
 		console.PrintJSON(fmt.Sprintf("{\"command\": \"version\", \"version\": %q, \"fluxVersion\": %q}\n", version, release.DefaultVersion))
 		return
 	}
-	console.Print(fmt.Sprintf("fluxstrap %s\ndefault Flux version: %s\n", version, release.DefaultVersion))
+	console.Print(ci.Line{Text: "fluxstrap " + version}, ci.Line{Text: "default Flux version: " + release.DefaultVersion})
+}
+
+// publish hands the result to later steps and jobs.
+func publish(console *ci.Console, c *config.Config, result plan.Report) error {
+	write := func(input, path, content string) error {
+		if path == "" {
+			return nil
+		}
+		if err := c.Job.WriteFile(path, content); err != nil {
+			return fmt.Errorf("%s: %w", input, err)
+		}
+		return nil
+	}
+	err := write("dotenv-out", c.Run.DotenvOut, report.Dotenv(result))
+	// The widget would show the counts of a failed run as if they were the whole plan.
+	if result.Error == "" {
+		err = cmp.Or(err, write("counts-out", c.Run.CountsOut, report.Counts(result)))
+	}
+	for _, output := range report.Outputs(result) {
+		err = cmp.Or(err, console.SetOutput(output.Name, output.Value))
+	}
+	return err
 }
 
 func finish(console *ci.Console, c *config.Config, result plan.Report) int {
-	for _, output := range report.Outputs(result) {
-		if err := console.SetOutput(output.Name, output.Value); err != nil && result.Error == "" {
-			result.Error = err.Error()
-		}
+	// A later step would take a missing output for "nothing changed".
+	if err := publish(console, c, result); err != nil && result.Error == "" {
+		result.Error = err.Error()
+	}
+	if err := console.Summarize(func(limit int) string { return report.Markdown(result, c.Git.Path, limit) }); err != nil {
+		console.Warnf("%v", err)
 	}
 	if c.Run.Output == "json" {
 		console.PrintJSON(report.JSON(result))
 	} else {
-		console.Print(report.Text(result))
+		console.Print(report.Text(result)...)
 	}
 	switch {
 	case result.Error != "":

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"io"
 	"slices"
 	"strings"
 
@@ -9,58 +10,69 @@ import (
 	"github.com/fluxstrap/fluxstrap/internal/config"
 )
 
-var commands = []struct{ name, help string }{
-	{config.CommandPlan, "Show what bootstrap would change; with --destroy, what uninstall would"},
-	{config.CommandBootstrap, "Install, update or repair Flux, and wait until it has synced"},
-	{config.CommandUninstall, "Remove Flux, and leave the workloads running"},
-	{config.CommandKubeconfig, "Only obtain the kubeconfig, and write it to --kubeconfig-out"},
-	{config.CommandVersion, "Print this version, and the default Flux version"},
-}
-
 // newCommand uses cobra for help and completion. The arguments are read by
 // parseArgs, because pflag stops at the first mistake and all are to be reported.
 func newCommand(p Process, execute func(flags map[string]string)) *cobra.Command {
-	run := func(cmd *cobra.Command, _ []string) error {
+	// Cobra completes flags only where it parses them.
+	completing := len(p.Args) > 0 && strings.HasPrefix(p.Args[0], cobra.ShellCompRequestCmd)
+	run := func(*cobra.Command, []string) {
 		flags := parseArgs(p.Args)
-		bare := len(p.Args) == 0 && p.Env.Get("FLUXSTRAP_COMMAND") == "" && p.Env.Get("GITHUB_ACTIONS") == "" && p.Env.Get("INPUT_COMMAND") == ""
-		if _, help := flags["help"]; help {
-			return cmd.Help()
-		} else if bare {
-			_ = cmd.Help()
+		if _, wanted := flags["help"]; wanted {
+			_, _ = io.WriteString(p.Stdout, help(flags["command"]))
+			return
+		}
+		if len(p.Args) == 0 && p.Env.Get("FLUXSTRAP_COMMAND") == "" && p.Env.Get("GITHUB_ACTIONS") == "" && p.Env.Get("INPUT_COMMAND") == "" {
+			_, _ = io.WriteString(p.Stderr, help("")+"\n")
 		}
 		execute(flags)
-		return nil
 	}
 	root := &cobra.Command{
-		Use: "fluxstrap", Short: "Plan, bootstrap and uninstall Flux from a CI job",
-		Args: cobra.ArbitraryArgs, DisableFlagParsing: true, SilenceErrors: true, SilenceUsage: true, RunE: run,
+		Use: "fluxstrap", Args: cobra.ArbitraryArgs, DisableFlagParsing: !completing, SilenceErrors: true, SilenceUsage: true, Run: run,
 	}
-	for _, c := range commands {
-		root.AddCommand(&cobra.Command{Use: c.name, Short: c.help, DisableFlagParsing: true, RunE: run})
-	}
-	for _, group := range config.Groups() {
-		for _, input := range group.Inputs {
-			if input.Boolean {
-				root.PersistentFlags().Bool(input.Name, input.Default == "true", input.Help)
-			} else {
-				root.PersistentFlags().String(input.Name, input.Default, input.Help)
-			}
+	for _, c := range config.Commands {
+		cmd := &cobra.Command{Use: c.Name, Short: c.Help, DisableFlagParsing: !completing, ValidArgsFunction: cobra.NoFileCompletions, Run: run}
+		if completing {
+			declareFlags(cmd)
 		}
+		root.AddCommand(cmd)
 	}
+	cobrasHelp := root.HelpFunc()
+	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
+		if !cmd.DisableFlagParsing { // its own commands, such as completion
+			cobrasHelp(cmd, args)
+			return
+		}
+		_, _ = io.WriteString(p.Stdout, help(cmd.Name()))
+	})
 	root.SetArgs(append([]string{}, p.Args...))
 	root.SetOut(p.Stdout)
 	root.SetErr(p.Stderr)
 	return root
 }
 
+func declareFlags(cmd *cobra.Command) {
+	for _, group := range config.Groups() {
+		for _, input := range group.Inputs {
+			if input.Boolean {
+				cmd.Flags().Bool(input.Name, false, input.Help)
+			} else {
+				cmd.Flags().String(input.Name, "", input.Help)
+			}
+			cmd.Flags().Lookup(input.Name).Hidden = !takes(cmd.Name(), group, input)
+			if input.Choices != nil {
+				// It fails only for a flag that is unknown or has a completion.
+				_ = cmd.RegisterFlagCompletionFunc(input.Name, cobra.FixedCompletions(input.Choices, cobra.ShellCompDirectiveNoFileComp))
+			}
+		}
+	}
+}
+
 // parseArgs reads `command --name value --name=value --switch`. It refuses
 // nothing: config.Load names whatever is unknown, beside the other bad inputs.
 func parseArgs(args []string) map[string]string {
 	switches := map[string]bool{"help": true}
-	for _, group := range config.Groups() {
-		for _, input := range group.Inputs {
-			switches[input.Name] = input.Boolean
-		}
+	for _, input := range config.Inputs() {
+		switches[input.Name] = input.Boolean
 	}
 	flags := map[string]string{}
 	for len(args) > 0 {

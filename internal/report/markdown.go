@@ -32,7 +32,7 @@ func Markdown(r plan.Report, subject string, limit int) string {
 	}
 	complete := fits(heading+"\n\n"+summary+"\n\n", 0)
 	if r.Error != "" {
-		complete = fits(fenced("text", Shorten(r.Error, 60)), 0) && complete
+		complete = fits(fenced("text", clip(strings.TrimSpace(r.Error), 16<<10)+"\n"), 0) && complete
 	}
 	if r.PullRequestURL != "" {
 		complete = fits("Pull request: "+link(r.PullRequestURL)+"\n\n", 0) && complete
@@ -58,7 +58,7 @@ func Markdown(r plan.Report, subject string, limit int) string {
 			}
 		}
 	}
-	if !complete {
+	if !complete && len(cut) <= limit {
 		out.WriteString(cut)
 	}
 	return out.String()

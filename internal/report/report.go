@@ -37,8 +37,8 @@ func JSON(r plan.Report) string {
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
 	_ = encoder.Encode(r) // it holds only strings and booleans
-	// GitHub obeys ##[command] anywhere in a line. The escape reads back as the same text.
-	return strings.ReplaceAll(out.String(), "##[", `##\u005b`)
+	// CI systems obey ##[command] and the like anywhere in a line. The escape reads back as the same text.
+	return strings.ReplaceAll(out.String(), "##", `\u0023\u0023`)
 }
 
 // Output is a scalar of the report, as a step's output.
@@ -73,15 +73,19 @@ func Shorten(text string, maxLines int) string {
 		if n++; n > maxLines {
 			continue
 		}
-		if line = strings.TrimSuffix(line, "\n"); len(line) > maxWidth {
-			line = strings.ToValidUTF8(line[:maxWidth], "") + "…"
-		}
-		out.WriteString(line + "\n")
+		out.WriteString(clip(strings.TrimSuffix(line, "\n"), maxWidth) + "\n")
 	}
 	if n > maxLines {
 		fmt.Fprintf(&out, "… %d more lines, which output: json has\n", n-maxLines)
 	}
 	return out.String()
+}
+
+func clip(text string, maxBytes int) string {
+	if len(text) <= maxBytes {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxBytes], "") + "…"
 }
 
 // Summary is the result in one sentence.
@@ -109,8 +113,6 @@ func Summary(r plan.Report) string {
 	}
 	return fmt.Sprintf("Flux %s is Ready at %s. %s", r.FluxVersion, r.Revision, done)
 }
-
-var signs = map[plan.Action]string{plan.Create: "+", plan.Update: "~", plan.Delete: "-", plan.Keep: "="}
 
 var targetTitles = map[plan.Target]string{plan.Git: "Git", plan.Host: "Git host", plan.Cluster: "Cluster"}
 

@@ -1,42 +1,52 @@
 package report
 
 import (
-	"fmt"
 	"strings"
 
+	"github.com/fluxstrap/fluxstrap/internal/ci"
 	"github.com/fluxstrap/fluxstrap/internal/plan"
+)
+
+var (
+	signs  = map[plan.Action]string{plan.Create: "+", plan.Update: "~", plan.Delete: "-", plan.Keep: "="}
+	styles = map[plan.Action]ci.Style{plan.Create: ci.Added, plan.Update: ci.Changed, plan.Delete: ci.Removed}
+	// diffStyles goes by the first character of a diff's line.
+	diffStyles = map[byte]ci.Style{'+': ci.Added, '-': ci.Removed, '@': ci.Faint}
 )
 
 // Text returns the report for a log or a terminal. Only a plan shows diffs.
 // Warnings and the error are left to the log, which has shown them.
-func Text(r plan.Report) string {
+func Text(r plan.Report) []ci.Line {
 	if r.Error != "" {
-		return ""
+		return nil
 	}
-	var out strings.Builder
+	var lines []ci.Line
+	add := func(style ci.Style, text string) { lines = append(lines, ci.Line{Style: style, Text: text}) }
 	var target plan.Target
 	for _, change := range r.Changes {
 		if change.Target != target {
 			target = change.Target
-			fmt.Fprintf(&out, "\n%s\n", targetTitles[target])
+			add(ci.Plain, "")
+			add(ci.Heading, targetTitles[target])
 		}
-		fmt.Fprintf(&out, "  %s %s", signs[change.Action], change.Name)
+		text := "  " + signs[change.Action] + " " + change.Name
 		if change.Action == plan.Keep {
-			out.WriteString(" stays")
+			text += " stays"
 		}
 		if change.Reason != "" {
-			out.WriteString(": " + change.Reason)
+			text += ": " + change.Reason
 		}
-		out.WriteString("\n")
+		add(styles[change.Action], text)
 		if r.Command == "plan" {
 			for line := range strings.Lines(Shorten(change.Diff, diffLines(change))) {
-				out.WriteString("      " + line)
+				add(diffStyles[line[0]], "      "+strings.TrimSuffix(line, "\n"))
 			}
 		}
 	}
-	fmt.Fprintf(&out, "\n%s\n", Summary(r))
+	add(ci.Plain, "")
+	add(ci.Heading, Summary(r))
 	if r.PullRequestURL != "" {
-		fmt.Fprintf(&out, "Pull request: %s\n", r.PullRequestURL)
+		add(ci.Plain, "Pull request: "+r.PullRequestURL)
 	}
-	return out.String()
+	return lines
 }

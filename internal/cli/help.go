@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/fluxstrap/fluxstrap/internal/config"
+)
+
+const helpWidth = 100
+
+var examples = []struct{ command, comment, args string }{
+	{config.CommandPlan, "See what would change. The cluster need not exist yet.",
+		"--git-url https://github.com/acme/fleet --path clusters/prod"},
+	{config.CommandPlan, "Exit with 2 if the cluster has drifted.",
+		"--git-url https://github.com/acme/fleet --path clusters/prod --detailed-exit-code"},
+	{config.CommandBootstrap, "Install Flux, with the token in FLUXSTRAP_GIT_TOKEN.",
+		"--git-url https://github.com/acme/fleet --path clusters/prod"},
+	{config.CommandBootstrap, "Work over SSH, and have the cluster follow a tag.",
+		"--git-url git@github.com:acme/fleet.git --ssh-key ~/.ssh/fleet \\\n    --path clusters/prod --sync-ref tag:v1.2.0"},
+	{config.CommandUninstall, "Remove Flux from one context's cluster. The workloads stay.", "--kube-context staging"},
+	{config.CommandKubeconfig, "Take the kubeconfig out of Terraform's state, for other tools.",
+		"--kubeconfig-from terraform --terraform-state terraform.tfstate \\\n    --kubeconfig-out kubeconfig"},
+	{config.CommandVersion, "For a script.", "--output json"},
+}
+
+// help returns the help of a command, or with none the overview.
+func help(command string) string {
+	var out strings.Builder
+	if i := slices.IndexFunc(config.Commands, func(c config.Command) bool { return c.Name == command }); i >= 0 {
+		fmt.Fprintf(&out, "%s.\n\nUsage:\n  fluxstrap %s [--input value]...\n", config.Commands[i].Help, command)
+	} else {
+		command = ""
+		out.WriteString("Plan, bootstrap and uninstall Flux from a CI job.\n\nUsage:\n  fluxstrap <command> [--input value]...\n\nCommands:\n")
+		for _, c := range config.Commands {
+			fmt.Fprintf(&out, "  %-12s%s\n", c.Name, c.Help)
+		}
+		fmt.Fprintf(&out, "  %-12s%s\n", "completion", "Print the completion script for bash, zsh, fish or powershell")
+	}
+	out.WriteString("\nExamples:\n")
+	for _, example := range examples {
+		if command == "" || command == example.command {
+			fmt.Fprintf(&out, "  # %s\n  fluxstrap %s %s\n", example.comment, example.command, example.args)
+		}
+	}
+	for _, group := range config.Groups() {
+		heading := "\n" + group.Title + ":\n"
+		for _, input := range group.Inputs {
+			if takes(command, group, input) {
+				out.WriteString(heading + inputHelp(input))
+				heading = ""
+			}
+		}
+	}
+	out.WriteString("\nEvery input is also a variable: --git-url is FLUXSTRAP_GIT_URL. Pass secrets that way.\n" +
+		"Exit codes: 0 done, 1 failed, 2 there are changes (plan with --detailed-exit-code).\n")
+	return out.String()
+}
+
+// takes reports whether an input is worth offering for a command. Every command
+// accepts them all, so that the jobs of a pipeline can share their variables.
+func takes(command string, group config.Group, input config.Input) bool {
+	among := func(names ...string) bool { return slices.Contains(names, input.Name) }
+	forPlan := among("destroy", "detailed-exit-code", "comment", "plan-ref")
+	switch {
+	case among("command"):
+		return false
+	case command == config.CommandVersion:
+		return among("output")
+	case command == config.CommandKubeconfig:
+		return group.Title == "Cluster" || among("timeout", "output")
+	case command == config.CommandBootstrap:
+		return !forPlan && !among("remove-git-files", "delete-workloads", "delete-namespace")
+	case command == config.CommandUninstall:
+		return !forPlan && !among("allow-downgrade", "create-repository") &&
+			(group.Title != "Sync" && group.Title != "Flux" || among("namespace", "create-namespace", "secret-name"))
+	}
+	return true
+}
+
+func inputHelp(input config.Input) string {
+	const indent = 32
+	var out strings.Builder
+	line := fmt.Sprintf("%-*s", indent-1, "  --"+input.Name)
+	for word := range strings.FieldsSeq(input.Description()) {
+		if len(line)+1+len(word) > helpWidth && len(line) > indent {
+			out.WriteString(line + "\n")
+			line = strings.Repeat(" ", indent-1)
+		}
+		line += " " + word
+	}
+	return out.String() + line + "\n"
+}
