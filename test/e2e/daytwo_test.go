@@ -1,0 +1,258 @@
+package e2e
+
+import (
+	"encoding/base64"
+	"os"
+	"strings"
+	"testing"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/test/testbed"
+)
+
+func TestKustomizationsComeAndGoWithoutTouchingCredentials(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.repo.Commit(t, "main", files{
+		"infra/map.yaml": configMap("infra", "in-${region}"), "apps/map.yaml": configMap("apps", "v${release}"),
+		"apps2/map.yaml": configMap("apps2", "1"), folder + "/plain.yaml": configMap("plain", "${region}"),
+	})
+	const infra, apps = "- {name: infra, path: infra}\n", "- {name: apps, path: ./apps/, dependsOn: [{name: infra}], wait: true}\n"
+	w.set(with{"kustomizations": infra, "variables": "region: eu\nrelease: 1.10"})
+	w.must(t, "bootstrap")
+	credential := func(t *testing.T) string {
+		return w.field(t, gitSecret, "data") + w.field(t, gitSecret, "metadata", "resourceVersion") + w.field(t, source, "spec", "secretRef")
+	}
+	before := credential(t)
+	w.set(with{"sync-token": ""})
+
+	step(t, "a second one is added by a run that is given no sync credentials", func(t *testing.T) {
+		w.set(with{"kustomizations": apps + infra})
+		r := w.must(t, "bootstrap")
+		equal(t, "changes in the cluster", strings.Join(r.names(plan.Cluster), ","), "create Kustomization/flux-system/apps")
+		for _, name := range []string{"infra", "apps"} {
+			equal(t, name, w.field(t, "Kustomization/flux-system/"+name, "status", "lastAppliedRevision"), r.Revision)
+		}
+		w.reconcile(t, "infra", "apps")
+		w.settled(t)
+	})
+	step(t, "variables are substituted there, and never in what the root applies", func(t *testing.T) {
+		equal(t, "infra", w.field(t, "ConfigMap/default/infra", "data", "value"), "in-eu")
+		equal(t, "apps", w.field(t, "ConfigMap/default/apps", "data", "value"), "v1.10")
+		equal(t, "plain", w.field(t, "ConfigMap/default/plain", "data", "value"), "${region}")
+	})
+	step(t, "dropping or repointing one is guarded", func(t *testing.T) {
+		w.refuses(t, "bootstrap", with{"kustomizations": infra}, "Kustomization/flux-system/apps is dropped", "ConfigMap/default/apps", "allow-prune")
+		w.refuses(t, "plan", with{"kustomizations": infra + "- {name: apps, path: apps2}"}, "apps gets another path", "ConfigMap/default/apps")
+	})
+	step(t, "with allow-prune it goes, with what it applied", func(t *testing.T) {
+		w.set(with{"kustomizations": infra})
+		w.must(t, "bootstrap", with{"allow-prune": "true"}).change(t, plan.Delete, "ConfigMap/default/apps")
+		w.gone(t, "Kustomization/flux-system/apps", "ConfigMap/default/apps")
+		equal(t, "the credential", credential(t), before)
+	})
+	step(t, "a build that fails ends the run with Flux's message", func(t *testing.T) {
+		w.repo.Commit(t, "main", files{"infra/kustomization.yaml": "resources: [missing.yaml]\n"})
+		r := w.run(t, "bootstrap")
+		equal(t, "exit code", r.Code, 1)
+		contains(t, r.Error, "Kustomization/flux-system/infra failed", "missing.yaml")
+	})
+}
+
+func TestDriftIsShownAndRepaired(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.set(with{"components": twoControllers + ",notification-controller", "toleration-keys": "dedicated"})
+	w.must(t, "bootstrap")
+	w.reconcile(t)
+	reader := with{"kubeconfig": w.KubeconfigFor(t, rbacv1.PolicyRule{Verbs: []string{"get", "list"}, APIGroups: []string{"*"}, Resources: []string{"*"}})}
+	const alerts = "CustomResourceDefinition/alerts.notification.toolkit.fluxcd.io"
+
+	step(t, "a plan with read-only rights finds no false change", func(t *testing.T) { w.settled(t, reader, with{"git-token": w.git.ReadToken}) })
+	step(t, "a scaled controller, a deleted CRD, a deleted Secret and an edited file", func(t *testing.T) {
+		w.Kubectl(t, "scale", "deployment", "-n", "flux-system", "kustomize-controller", "--replicas=0")
+		testbed.Eventually(t, "Flux cannot repair it", func() bool {
+			return w.Kubectl(t, "get", "pods", "-n", "flux-system", "-l", "app=kustomize-controller", "-o", "name") == ""
+		})
+		w.Kubectl(t, "delete", "crd", "alerts.notification.toolkit.fluxcd.io")
+		w.Kubectl(t, "delete", "secret", "-n", "flux-system", "flux-system")
+		w.Kubectl(t, "label", "serviceaccount", "-n", "flux-system", "source-controller", "by=hand")
+		original := w.repo.Read(t, "main", syncFile)
+		w.repo.Commit(t, "main", files{syncFile: strings.Replace(original, "interval: 1m0s", "interval: 7m0s", 1)})
+
+		var r result
+		w.untouched(t, func() { r = w.run(t, "plan", with{"detailed-exit-code": "true"}) })
+		equal(t, "exit code", r.Code, 2)
+		equal(t, "the diff", r.change(t, plan.Update, kustomizer).Diff, "- spec.replicas: 0\n+ spec.replicas: 1\n")
+		equal(t, "the diff", r.change(t, plan.Update, "ServiceAccount/flux-system/source-controller").Diff, "- metadata.labels.by: \"hand\"\n")
+		contains(t, r.change(t, plan.Update, syncFile).Diff, "-  interval: 7m0s\n+  interval: 1m0s\n")
+		r.change(t, plan.Create, alerts)
+		r.change(t, plan.Create, gitSecret)
+		equal(t, "the number of changes", len(r.Changes), 5)
+		contains(t, w.plans(t, reader).change(t, plan.Update, kustomizer).Diff, "spec.replicas")
+
+		equal(t, "what bootstrap did", describe(w.must(t, "bootstrap").Changes), describe(r.Changes))
+		equal(t, "the file", w.repo.Read(t, "main", syncFile), original)
+		w.settled(t)
+	})
+	step(t, "a new token shows without its value", func(t *testing.T) {
+		equal(t, "the diff", w.plans(t, with{"sync-token": w.git.Token}).change(t, plan.Update, gitSecret).Diff, "- data.password: (hidden)\n+ data.password: (hidden)\n")
+	})
+	step(t, "a toleration that leaves the inputs leaves the cluster", func(t *testing.T) {
+		w.set(with{"toleration-keys": ""})
+		w.must(t, "bootstrap")
+		equal(t, "tolerations", w.field(t, kustomizer, "spec", "template", "spec", "tolerations"), "")
+	})
+	step(t, "a dropped component is guarded while its CRDs are in use, and then removed", func(t *testing.T) {
+		w.Apply(t, `apiVersion: notification.toolkit.fluxcd.io/v1beta3
+kind: Provider
+metadata: {name: chat, namespace: default, finalizers: [finalizers.fluxcd.io]}
+spec: {type: generic}
+`)
+		w.set(with{"components": twoControllers})
+		w.refuses(t, "bootstrap", nil, "Provider/default/chat", "allow-prune")
+		w.must(t, "bootstrap", with{"allow-prune": "true"})
+		w.gone(t, alerts, "Deployment/flux-system/notification-controller", "Service/flux-system/webhook-receiver")
+		w.settled(t)
+	})
+	step(t, "a root that someone suspended is not resumed", func(t *testing.T) {
+		testbed.Flux(t, w.Cluster, "suspend", "kustomization", "flux-system")
+		w.refuses(t, "bootstrap", nil, root+" is suspended, and not by fluxstrap")
+	})
+}
+
+func TestTheUsersOverlayIsKeptAndHonoured(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	const patch = `patches:
+  # Our proxy.
+  - patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: source-controller, namespace: flux-system}
+      spec: {template: {spec: {containers: [{name: manager, envFrom: [{configMapRef: {name: proxy}}]}]}}}
+`
+	const overlay = `# Ours. Keep this comment.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - gotk-sync.yaml   # in this order
+  - gotk-components.yaml
+  - secret.sops.yaml
+configMapGenerator:
+  - {name: proxy, namespace: flux-system, literals: [NO_PROXY=.local]}
+`
+	w.repo.Commit(t, "main", files{kustomizationFile: overlay + patch, folder + "/flux-system/secret.sops.yaml": readFile(t, "testdata/secret.sops.yaml")})
+	w.set(with{"patches": readFile(t, "../../docs/lockdown.yaml")})
+	const sourcer = "Deployment/flux-system/source-controller"
+
+	step(t, "patches are in force from the first apply, and only Flux applies what it decrypts", func(t *testing.T) {
+		w.must(t, "bootstrap", with{"sops-age-key": readFile(t, "testdata/age.txt")})
+		equal(t, "kustomization.yaml", w.repo.Read(t, "main", kustomizationFile), overlay+patch+"components:\n  - fluxstrap\n")
+		contains(t, w.field(t, sourcer, "spec", "template", "spec", "containers"), `"configMapRef":{"name":"proxy-`)
+		equal(t, "rollouts", w.Kubectl(t, "get", "deployments", "-n", "flux-system", "-o", "jsonpath={.items[*].metadata.annotations.deployment\\.kubernetes\\.io/revision}"), "1 1")
+		equal(t, "the password", w.field(t, "Secret/default/database", "data", "password"), base64.StdEncoding.EncodeToString([]byte("opened-by-flux")))
+		for _, write := range w.Writes(t) {
+			lacks(t, write.Name, "database")
+		}
+	})
+	step(t, "the SOPS key stays when its input is left out", func(t *testing.T) { w.settled(t) })
+	step(t, "the lockdown keeps a tenant from using Flux's own source", func(t *testing.T) {
+		w.Apply(t, `apiVersion: kustomize.toolkit.fluxcd.io/v1
+kind: Kustomization
+metadata: {name: tenant, namespace: default}
+spec: {interval: 1h, prune: false, sourceRef: {kind: GitRepository, name: flux-system, namespace: flux-system}}
+`)
+		testbed.Eventually(t, "it is denied", func() bool {
+			return strings.Contains(w.field(t, "Kustomization/default/tenant", "status", "conditions"), "cross-namespace references have been blocked")
+		})
+	})
+	step(t, "a patch that leaves Git or the inputs leaves the cluster", func(t *testing.T) {
+		w.repo.Commit(t, "main", files{kustomizationFile: overlay + "components:\n  - fluxstrap\n"})
+		w.set(with{"patches": ""})
+		w.must(t, "bootstrap")
+		lacks(t, w.field(t, sourcer, "spec", "template", "spec", "containers"), "proxy-")
+		lacks(t, w.field(t, kustomizer, "spec", "template", "spec", "containers"), "no-cross-namespace-refs")
+		equal(t, "the root's account", w.field(t, root, "spec", "serviceAccountName"), "")
+		w.settled(t)
+	})
+}
+
+func TestMovingAClusterIsGuarded(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	shared := deployment("default", "shared")
+	w.repo.Commit(t, "main", files{
+		folder + "/shared.yaml": shared, folder + "/old.yaml": configMap("old", "1"),
+		"clusters/new/shared.yaml": shared, "clusters/new/new.yaml": configMap("new", "1"),
+	})
+	w.must(t, "bootstrap")
+	kept := w.keeps(t, "Deployment/default/shared", kustomizer, root, source, gitSecret, "Namespace/flux-system")
+
+	step(t, "another path, repository or branch, and an older Flux", func(t *testing.T) {
+		w.refuses(t, "bootstrap", with{"path": "clusters/new"}, "path changes from clusters/prod to clusters/new", ":\n  ConfigMap/default/old\nSet allow-prune")
+		other := w.git.NewRepo(t)
+		w.refuses(t, "bootstrap", with{"git-url": other.HTTPS}, "the repository changes", "Deployment/default/shared")
+		equal(t, "commits there", other.Count(t, "main"), 0)
+		w.repo.Commit(t, "lean", files{folder + "/old.yaml": testbed.Deleted})
+		w.refuses(t, "bootstrap", with{"git-branch": "lean"}, "the branch changes from main to lean", "ConfigMap/default/old")
+
+		older := with{"flux-version": "2.8.1", "flux-releases": t.TempDir()}
+		testbed.ReleaseVariant(t, older["flux-releases"], "v2.8.1", nil)
+		w.refuses(t, "bootstrap", older, "v2.8.1 is older than v2.8.8", "allow-downgrade")
+		equal(t, "the version", w.plans(t, older, with{"allow-downgrade": "true"}).FluxVersion, "v2.8.1")
+	})
+	step(t, "the Namespace cannot leave Git while Flux would prune it", func(t *testing.T) {
+		w.Kubectl(t, "annotate", "namespace", "flux-system", "kustomize.toolkit.fluxcd.io/prune-")
+		w.refuses(t, "bootstrap", with{"create-namespace": "false"}, "Flux would delete it", "kubectl annotate namespace flux-system")
+	})
+	step(t, "with allow-prune, only what the new path lacks is deleted, and what is left out stays as it is", func(t *testing.T) {
+		w.set(with{"path": "clusters/new", "flux-version": "", "sync-token": ""})
+		equal(t, "the version", w.must(t, "bootstrap", with{"allow-prune": "true"}).FluxVersion, testbed.FluxVersion)
+		w.reconcile(t)
+		w.gone(t, "ConfigMap/default/old")
+		equal(t, "the new path's object", w.field(t, "ConfigMap/default/new", "data", "value"), "1")
+		kept(t)
+		w.settled(t)
+	})
+}
+
+func TestWithGitWriteNoneReadAccessIsEnough(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.repo.Tag(t, "v1.0.0", w.repo.Commit(t, "main", files{folder + "/app.yaml": configMap("app", "1")}))
+	w.repo.Commit(t, "main", files{folder + "/app.yaml": configMap("app", "2")})
+	readOnly := with{"git-write": "none", "git-token": w.git.ReadToken}
+	var flux func(*testing.T)
+
+	step(t, "without Flux's folder in Git, the tool alone manages Flux", func(t *testing.T) {
+		w.refuses(t, "bootstrap", with{"git-write": "none", "path": "clusters/none"}, "no folder clusters/none")
+		w.must(t, "bootstrap", readOnly, with{"sync-ref": "tag:v1.0.0", "recurse-submodules": "true"})
+		flux = w.keeps(t, kustomizer, root, source, "ConfigMap/default/app")
+		w.reconcile(t)
+		equal(t, "commits", w.repo.Count(t, "main"), 2)
+		equal(t, "the application", w.field(t, "ConfigMap/default/app", "data", "value"), "1")
+		equal(t, "recurseSubmodules", w.field(t, source, "spec", "recurseSubmodules"), "true")
+		w.settled(t, readOnly, with{"flux-version": "", "recurse-submodules": "true"})
+		w.must(t, "bootstrap", readOnly, with{"sync-ref": "branch"})
+		equal(t, "the application", w.field(t, "ConfigMap/default/app", "data", "value"), "2")
+	})
+	step(t, "with the folder in Git, it must be equal", func(t *testing.T) {
+		w.must(t, "bootstrap")
+		w.Kubectl(t, "delete", "networkpolicy", "-n", "flux-system", "allow-egress")
+		w.must(t, "bootstrap", readOnly).change(t, plan.Create, "NetworkPolicy/flux-system/allow-egress")
+		w.refuses(t, "bootstrap", with{"git-write": "none", "interval": "5m"}, "Flux would undo", "+  interval: 5m0s")
+		flux(t)
+	})
+}
+
+func readFile(t *testing.T, name string) string {
+	t.Helper()
+	content, err := os.ReadFile(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(content)
+}

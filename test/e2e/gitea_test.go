@@ -1,0 +1,135 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/test/testbed"
+)
+
+func (w *world) api(path string) string { return "/repos/" + w.repo.Owner + "/" + w.repo.Name + path }
+
+func TestDeployKeysAreKnownByTheirFingerprint(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.set(with{"sync-token": ""})
+	// Another cluster's key, for the same path, and enough others to need a second page.
+	for i := range 52 {
+		_, public := testbed.NewSSHKey(t)
+		w.git.API(t, http.MethodPost, w.api("/keys"), with{"title": fmt.Sprintf("fluxstrap %s %d", folder, i), "key": public}, nil)
+	}
+	key := w.must(t, "bootstrap").DeployKey
+	ours := func(t *testing.T, public string) (found testbed.DeployKey) {
+		keys := w.repo.DeployKeys(t)
+		equal(t, "deploy keys", len(keys), 53)
+		for _, k := range keys {
+			if strings.HasPrefix(k.Key, public) {
+				return k
+			}
+		}
+		t.Fatalf("%q is not registered", public)
+		return found
+	}
+
+	step(t, "ours is found on a later page", func(t *testing.T) { w.settled(t) })
+	step(t, "one that was deleted at the host is registered again", func(t *testing.T) {
+		w.git.API(t, http.MethodDelete, w.api(fmt.Sprint("/keys/", ours(t, key).ID)), nil, nil)
+		r := w.must(t, "bootstrap")
+		equal(t, "changes", strings.Join(r.names(plan.Host), "")+strings.Join(r.names(plan.Cluster), ""), "create deploy key for "+folder)
+		equal(t, "read-only", ours(t, key).ReadOnly, true)
+	})
+	step(t, "a new deploy-key-version swaps it, once", func(t *testing.T) {
+		r := w.must(t, "bootstrap", with{"deploy-key-version": "2027"})
+		if ours(t, r.DeployKey); r.DeployKey == key || r.Commit != "" {
+			t.Errorf("the key is %q, and the commit %q", r.DeployKey, r.Commit)
+		}
+		w.settled(t, with{"deploy-key-version": "2027"})
+		w.settled(t)
+	})
+	step(t, "a run that cannot use the host's API keeps it", func(t *testing.T) { w.settled(t, with{"git-host": "none"}) })
+	step(t, "image automation gets one that can write", func(t *testing.T) {
+		w.set(with{"components-extra": "image-reflector-controller,image-automation-controller"})
+		equal(t, "read-only", ours(t, w.must(t, "bootstrap").DeployKey).ReadOnly, false)
+	})
+	step(t, "a token in a Secret of another name retires the key and its Secret, and no other key", func(t *testing.T) {
+		w.must(t, "bootstrap", with{"sync-auth": "token", "secret-name": "git"})
+		equal(t, "Flux's URL", w.field(t, source, "spec", "url"), w.repo.HTTPS)
+		equal(t, "deploy keys", len(w.repo.DeployKeys(t)), 52)
+		w.gone(t, gitSecret)
+		w.settled(t)
+	})
+}
+
+func TestAProtectedBranchTakesAPullRequest(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.repo = w.git.NewRepo(t, testbed.Public())
+	w.set(with{"git-url": w.repo.HTTP, "allow-insecure-http": "true", "git-ca": "", "sync-token": "", "sync-auth": "none", "git-write": "pull-request"})
+	base := w.repo.Commit(t, "main", files{"README": ""})
+	w.repo.Protect(t, "main")
+	type request struct {
+		Number int
+		Body   string
+		URL    string `json:"html_url"`
+		Head   struct{ Ref string }
+	}
+	open := func(t *testing.T) request {
+		var requests []request
+		if w.git.API(t, http.MethodGet, w.api("/pulls?state=open"), nil, &requests); len(requests) != 1 {
+			t.Fatalf("%d open pull requests", len(requests))
+		}
+		return requests[0]
+	}
+	merge := func(t *testing.T) {
+		r := open(t)
+		w.repo.Git(t, "update-ref", "refs/heads/main", w.repo.Head(t, r.Head.Ref))
+		w.git.API(t, http.MethodPatch, w.api(fmt.Sprint("/pulls/", r.Number)), with{"state": "closed"}, nil)
+	}
+
+	step(t, "two runs make one pull request, whose body is the plan, and leave the cluster alone", func(t *testing.T) {
+		first := w.must(t, "bootstrap")
+		second := w.must(t, "bootstrap", with{"interval": "5m"})
+		r := open(t)
+		equal(t, "the URLs", first.PullRequestURL+" "+second.PullRequestURL, r.URL+" "+r.URL)
+		contains(t, r.Body, "+  interval: 5m0s", kustomizer)
+		equal(t, "the request's parent", w.repo.Head(t, r.Head.Ref+"^"), base)
+		lacks(t, w.repo.Git(t, "log", "-1", "--format=%B", r.Head.Ref), "[skip ci]")
+		equal(t, "writes to the cluster", len(w.Writes(t)), 0)
+		w.untouched(t, func() { w.must(t, "bootstrap", with{"interval": "5m"}) })
+		equal(t, "changes in Git at its head", len(w.plans(t, with{"interval": "5m", "plan-ref": r.Head.Ref}).names(plan.Git)), 0)
+	})
+	step(t, "the run after the merge finishes, with no Secret for a public repository", func(t *testing.T) {
+		merge(t)
+		r := w.must(t, "bootstrap", with{"interval": "5m"})
+		equal(t, "revision and URL", r.Revision+r.PullRequestURL, "main@sha1:"+w.repo.Head(t, "main"))
+		equal(t, "secretRef", w.field(t, source, "spec", "secretRef"), "")
+		w.gone(t, gitSecret)
+	})
+	step(t, "uninstall stops Flux before it proposes to remove the files", func(t *testing.T) {
+		r := w.must(t, "uninstall", with{"remove-git-files": "true", "delete-namespace": "false"})
+		w.fluxIsGone(t)
+		equal(t, "the URL", r.PullRequestURL, open(t).URL)
+		merge(t)
+		equal(t, "files", strings.Join(w.repo.Files(t, "main"), " "), "README")
+	})
+}
+
+func TestJobsThatCommitAtOnceAllSucceed(t *testing.T) {
+	t.Parallel()
+	w := worldOn(t, nil)
+	w.set(with{"kubeconfig-from": "", "kubeconfig": "no/such/file", "if-no-cluster": "continue", "commit-author": "Platform Team <platform@example.com>", "commit-message": "Bootstrap"})
+	w.repo.Commit(t, "main", files{"README": ""})
+	// Two of them write the same folder: the one that loses finds its work done.
+	var jobs []*testbed.Running
+	for _, name := range []string{"a", "b", "c", "c"} {
+		jobs = append(jobs, w.start(t, "bootstrap", with{"path": "clusters/" + name}))
+	}
+	for _, job := range jobs {
+		equal(t, "error", w.finish(t, job).Error, "")
+	}
+	equal(t, "files", len(w.repo.Files(t, "main")), 10)
+	equal(t, "commits", w.repo.Git(t, "log", "--format=%an <%ae> %s", "main", "--", "clusters")+"\n", strings.Repeat("Platform Team <platform@example.com> Bootstrap\n", 3))
+}
