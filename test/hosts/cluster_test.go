@@ -26,13 +26,13 @@ func TestAClusterOnAProtectedBranchFromFirstRequestToUninstall(t *testing.T) {
 		}
 
 		step(t, "the job's token alone gives the cluster no credential", func(t *testing.T) {
-			p.refuses(t, cluster, "bootstrap", nil, "sync-token", "deploy key")
-			p.refuses(t, cluster, "bootstrap", with{"sync-auth": "token"}, "no credential")
-			p.refuses(t, cluster, "bootstrap", with{"sync-auth": "token", "git-token": p.server.JobToken}, "ends with this job")
+			p.refuses(t, cluster, nil, "sync-token", "deploy key")
+			p.refuses(t, cluster, with{"sync-auth": "token"}, "no credential")
+			p.refuses(t, cluster, with{"sync-auth": "token", "git-token": p.server.JobToken}, "ends with this job")
 		})
 		p.set(with{"git-token": p.server.Token})
 		step(t, "a direct push is refused", func(t *testing.T) {
-			p.refuses(t, cluster, "bootstrap", nil, "git-write: pull-request")
+			p.refuses(t, cluster, nil, "git-write: pull-request")
 		})
 		p.set(with{"git-write": "pull-request"})
 		step(t, "two runs keep one pull request, and leave the cluster alone", func(t *testing.T) {
@@ -62,7 +62,7 @@ func TestAClusterOnAProtectedBranchFromFirstRequestToUninstall(t *testing.T) {
 		step(t, "after the merge Flux syncs with a new read-only deploy key", func(t *testing.T) {
 			p.repo.Merge(t, 1)
 			report := p.must(t, "bootstrap", nil)
-			equal(t, "the application arrived", arrived(t, cluster, "app"), true)
+			equal(t, "the application arrived", arrived(t, cluster), true)
 			equal(t, "the key is reported", atHost(report, plan.Create, "deploy key"), true)
 			keys := p.repo.DeployKeys()
 			ours := keys[len(keys)-1]
@@ -84,7 +84,7 @@ func TestAClusterOnAProtectedBranchFromFirstRequestToUninstall(t *testing.T) {
 			equal(t, "the last key", keys[len(keys)-1].Title, keys[0].Title)
 			p.repo.Merge(t, 2)
 			equal(t, "files", p.repo.Git(t, "ls-tree", "-r", "--name-only", "main"), folder+"/app.yaml")
-			equal(t, "the application stayed", arrived(t, cluster, "app"), true)
+			equal(t, "the application stayed", arrived(t, cluster), true)
 		})
 	})
 }
@@ -94,7 +94,7 @@ func TestWhereDeployKeysAreDisabledAnAppPushesAndReads(t *testing.T) {
 	p := onGitHub(t)
 	cluster := p.addCluster(t)
 	p.repo.DisableDeployKeys()
-	p.refuses(t, cluster, "bootstrap", with{"git-token": p.server.Token}, "deploy keys are disabled", "github-app")
+	p.refuses(t, cluster, with{"git-token": p.server.Token}, "deploy keys are disabled", "github-app")
 
 	app := p.repo.InstallApp(t)
 	// Outside a job, so that no other token is there to push.
@@ -104,7 +104,7 @@ func TestWhereDeployKeysAreDisabledAnAppPushesAndReads(t *testing.T) {
 	equal(t, "tokens left by the plan", app.LiveTokens(), 0)
 
 	equal(t, "the commit", p.must(t, "bootstrap", nil).Commit, p.repo.Head("main"))
-	equal(t, "the application arrived", arrived(t, cluster, "app"), true)
+	equal(t, "the application arrived", arrived(t, cluster), true)
 	contains(t, p.repo.Read("main", syncFile), "provider: github", p.repo.HTTPS)
 	stored := p.gitSecret(t, cluster)
 	equal(t, "the installation", string(stored["githubAppInstallationID"]), app.InstallationID)
@@ -119,7 +119,7 @@ func TestOnGitLabTheJobsTokenPushesAndAMissingRepositoryIsCreated(t *testing.T) 
 	cluster := p.addCluster(t)
 	step(t, "the job's token pushes, and is not stored", func(t *testing.T) {
 		equal(t, "the commit", p.must(t, "bootstrap", with{"sync-token": p.server.ReadToken}).Commit, p.repo.Head("main"))
-		equal(t, "the application arrived", arrived(t, cluster, "app"), true)
+		equal(t, "the application arrived", arrived(t, cluster), true)
 		equal(t, "the cluster's token", string(p.gitSecret(t, cluster)["password"]), p.server.ReadToken)
 		p.must(t, "uninstall", nil)
 	})

@@ -38,7 +38,7 @@ type pipeline struct {
 
 func newPipeline(t *testing.T, server *githosts.Server, path string) *pipeline {
 	repo := server.NewRepo(t, path)
-	repo.Commit(t, "main", map[string]string{folder + "/app.yaml": configMap("app")})
+	repo.Commit(t, "main", map[string]string{folder + "/app.yaml": application})
 	return &pipeline{server: server, repo: repo, inputs: with{
 		"git-ca": server.CA, "path": folder, "kubeconfig": "absent.yaml", "if-no-cluster": "continue", "timeout": "3m", "output": "json",
 		"flux-version": testbed.FluxVersion, "flux-releases": testbed.Releases(t), "components": "source-controller,kustomize-controller",
@@ -94,11 +94,11 @@ func (p *pipeline) must(t *testing.T, command string, overrides with) plan.Repor
 	return p.run(t, 0, command, overrides)
 }
 
-// refuses runs a command that must fail with these words, and write nothing.
-func (p *pipeline) refuses(t *testing.T, cluster *testbed.Cluster, command string, overrides with, words ...string) {
+// refuses runs a bootstrap that must fail with these words, and write nothing.
+func (p *pipeline) refuses(t *testing.T, cluster *testbed.Cluster, overrides with, words ...string) {
 	t.Helper()
 	refs, writes := p.repo.Git(t, "for-each-ref"), len(cluster.Writes(t))
-	contains(t, p.run(t, 1, command, overrides).Error, words...)
+	contains(t, p.run(t, 1, "bootstrap", overrides).Error, words...)
 	equal(t, "refs", p.repo.Git(t, "for-each-ref"), refs)
 	equal(t, "writes to the cluster", len(cluster.Writes(t)), writes)
 }
@@ -129,12 +129,10 @@ func atHost(report plan.Report, action plan.Action, name string) bool {
 	})
 }
 
-func configMap(name string) string {
-	return "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: " + name + ", namespace: default}\n"
-}
+const application = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: app, namespace: default}\n"
 
-func arrived(t *testing.T, cluster *testbed.Cluster, name string) bool {
-	return cluster.Get(t, "v1", "ConfigMap", "default", name) != nil
+func arrived(t *testing.T, cluster *testbed.Cluster) bool {
+	return cluster.Get(t, "v1", "ConfigMap", "default", "app") != nil
 }
 
 // step is one part of a cluster's story, which ends if it fails.
