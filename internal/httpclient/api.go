@@ -122,16 +122,16 @@ var nextLink = regexp.MustCompile(`<([^>]+)>[^,<]*;\s*rel="?next\b`)
 // JSON sends a request as Open does and decodes the reply into out, unless
 // that is nil. It returns the next page's URL if a Link header names one.
 func (a API) JSON(ctx context.Context, method, target string, body, out any) (next string, err error) {
-	content, response, err := a.read(ctx, method, target, body)
+	got, err := a.read(ctx, method, target, body)
 	if err != nil {
 		return "", err
 	}
 	if out != nil {
-		if err := json.Unmarshal(content, out); err != nil {
-			return "", fmt.Errorf("%s %s: malformed reply: %w", method, withoutQuery(response.Request.URL), err)
+		if err := json.Unmarshal(got.content, out); err != nil {
+			return "", fmt.Errorf("%s %s: malformed reply: %w", method, got.address, err)
 		}
 	}
-	if match := nextLink.FindStringSubmatch(strings.Join(response.Header.Values("Link"), ",")); match != nil {
+	if match := nextLink.FindStringSubmatch(strings.Join(got.header.Values("Link"), ",")); match != nil {
 		next = match[1]
 	}
 	return next, nil
@@ -139,25 +139,31 @@ func (a API) JSON(ctx context.Context, method, target string, body, out any) (ne
 
 // Bytes sends a request as Open does and returns the whole reply.
 func (a API) Bytes(ctx context.Context, method, target string, body any) ([]byte, error) {
-	content, _, err := a.read(ctx, method, target, body)
-	return content, err
+	got, err := a.read(ctx, method, target, body)
+	return got.content, err
+}
+
+type reply struct {
+	address string
+	header  http.Header
+	content []byte
 }
 
 // read asks again for a reply that breaks off, which Retry cannot see: its work ends with the header.
-func (a API) read(ctx context.Context, method, target string, body any) ([]byte, *http.Response, error) {
+func (a API) read(ctx context.Context, method, target string, body any) (reply, error) {
 	const maxAttempts = 4
 	for attempt := 1; ; attempt++ {
 		response, err := a.Open(ctx, method, target, body)
 		if err != nil {
-			return nil, nil, err
+			return reply{}, err
 		}
 		content, err := io.ReadAll(response.Body)
 		_ = response.Body.Close()
 		if err == nil {
-			return content, response, nil
+			return reply{withoutQuery(response.Request.URL), response.Header, content}, nil
 		}
 		if _, tooLarge := errors.AsType[*TooLargeError](err); tooLarge || attempt == maxAttempts || !repeatable(ctx, method) {
-			return nil, nil, fmt.Errorf("%s %s: %w", method, withoutQuery(response.Request.URL), err)
+			return reply{}, fmt.Errorf("%s %s: %w", method, withoutQuery(response.Request.URL), err)
 		}
 	}
 }

@@ -27,11 +27,14 @@ func Text(data []byte) string {
 	return strings.ReplaceAll(string(data), "\r", "\n")
 }
 
-var heredoc = regexp.MustCompile(`(?s)^<<-?EOT\n(.*)\n\s*EOT$`)
+var fences = []*regexp.Regexp{
+	regexp.MustCompile(`(?s)^<<-?EOT\n(.*)\n\s*EOT$`),
+	regexp.MustCompile("(?s)^```\\w*\n(.*)\n\\s*```$"),
+}
 
-// Unwrap takes off quotes, Terraform's <<EOT, written-out \n and base64, in
-// any nesting, until looksRight accepts the text. The text ends in one newline.
-// If nothing helps, ok is false.
+// Unwrap takes off quotes, Terraform's <<EOT, Markdown's fence, written-out \n
+// and base64, in any nesting, until looksRight accepts the text. The text ends
+// in one newline. If nothing helps, ok is false.
 func Unwrap(data []byte, looksRight func(text string) bool) (text string, ok bool) {
 	const maxLayers = 5
 	text = Text(data)
@@ -77,8 +80,10 @@ func Dedent(text string) string {
 }
 
 func unquote(text string) (string, bool) {
-	if match := heredoc.FindStringSubmatch(text); match != nil {
-		return match[1], true
+	for _, fence := range fences {
+		if match := fence.FindStringSubmatch(text); match != nil {
+			return match[1], true
+		}
 	}
 	if len(text) < 2 || text[0] != text[len(text)-1] || (text[0] != '"' && text[0] != '\'') {
 		return "", false
