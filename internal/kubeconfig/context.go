@@ -152,7 +152,7 @@ func maskExec(exec *api.ExecConfig, secrets *secret.Set) {
 	}
 	for _, arg := range exec.Args {
 		if flag, _, _ := strings.Cut(arg, "="); strings.HasPrefix(flag, "--") && secretName.MatchString(flag) {
-			secrets.Add(Command{exec}.Flag(flag))
+			secrets.Add(Command{ExecConfig: exec}.Flag(flag))
 		}
 	}
 }

@@ -44,6 +44,7 @@ func Parse(data []byte) (*api.Config, error) {
 	if !ok {
 		return nil, errors.New("this is not a kubeconfig: expected YAML or JSON with clusters, users and contexts, or its base64")
 	}
+	text = strings.ReplaceAll(text, "\u00a0", " ") // as copied from a web page
 	if err := checkYAML(text); err != nil {
 		return nil, err
 	}
@@ -83,6 +84,8 @@ func checkYAML(text string) error {
 			return nil
 		case err != nil && !strings.Contains(strings.TrimSpace(text), "\n") && !strings.HasPrefix(text, "{"):
 			return errors.New("the kubeconfig has lost its line ends: quote the variable that holds it, or pass its base64")
+		case err != nil && strings.Contains(text, "\n\t") && !strings.HasPrefix(text, "{"):
+			return errors.New("the kubeconfig is indented with tabs, which YAML forbids: use spaces")
 		case err != nil:
 			return errors.New(strings.TrimSuffix("the kubeconfig is not valid YAML or JSON at "+lineNumber.FindString(err.Error()), " at "))
 		case len(document.Content) == 0 || document.Content[0].Tag == "!!null":

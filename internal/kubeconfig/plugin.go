@@ -23,7 +23,10 @@ import (
 type Plugin func(deps Deps, command Command) (Tokens, error)
 
 // Command is the exec stanza of a kubeconfig's user.
-type Command struct{ *api.ExecConfig }
+type Command struct {
+	*api.ExecConfig
+	Server string // where the token will be sent
+}
 
 // Is reports whether the command runs that program with all those words among its arguments.
 func (c Command) Is(program string, words ...string) bool {
@@ -67,7 +70,7 @@ func (c Command) waitsForPerson() bool {
 // pluginTokens prefers built-in code where the job has an identity for it. The
 // real program knows more ways to log in, so it is the second choice.
 func (s *selection) pluginTokens(ctx context.Context, deps Deps, plugins []Plugin, trusted bool) (Tokens, error) {
-	command := Command{s.user.Exec}
+	command := Command{s.user.Exec, s.cluster.Server}
 	deps.Config.TrustKubeconfig = trusted
 	var noIdentity error
 	for _, plugin := range plugins {

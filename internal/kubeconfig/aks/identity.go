@@ -107,9 +107,9 @@ func (id identity) signedWith(path string, deps kubeconfig.Deps) oauth.Assertion
 			return "", errors.New("AZURE_CLIENT_CERTIFICATE_PATH must hold a certificate and its unencrypted key as PEM: `openssl pkcs12 -nodes` converts a .pfx")
 		}
 		now, thumbprint := time.Now(), sha256.Sum256(pair.Certificate[0])
-		token := jwt.NewWithClaims(jwt.SigningMethodPS256, jwt.RegisteredClaims{
-			Audience: jwt.ClaimStrings{id.tokenEndpoint()}, Issuer: id.client, Subject: id.client, ID: rand.Text(),
-			NotBefore: jwt.NewNumericDate(now), ExpiresAt: jwt.NewNumericDate(now.Add(10 * time.Minute)),
+		token := jwt.NewWithClaims(jwt.SigningMethodPS256, jwt.MapClaims{ // RegisteredClaims would make aud a list
+			"aud": id.tokenEndpoint(), "iss": id.client, "sub": id.client, "jti": rand.Text(),
+			"nbf": now.Unix(), "exp": now.Add(10 * time.Minute).Unix(),
 		})
 		token.Header["x5t#S256"] = base64.RawURLEncoding.EncodeToString(thumbprint[:])
 		signed, err := token.SignedString(pair.PrivateKey)

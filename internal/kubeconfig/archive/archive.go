@@ -66,14 +66,14 @@ func named(files []*zip.File, name string) (matches []*zip.File) {
 }
 
 func kubeconfigs(files []*zip.File) (matches []*zip.File, err error) {
+	files = slices.DeleteFunc(slices.Clone(files), func(f *zip.File) bool { return f.UncompressedSize64 > kubeconfig.MaxSize })
 	var unpacked uint64
 	for _, file := range files {
-		if file.UncompressedSize64 > kubeconfig.MaxSize {
-			continue
-		}
 		if unpacked += file.UncompressedSize64; unpacked > MaxSize {
 			return nil, fmt.Errorf("it unpacks to more than the limit of %d MiB. Set kubeconfig to the file's name", MaxSize>>20)
 		}
+	}
+	for _, file := range files {
 		content, err := unpack(file)
 		if err != nil {
 			return nil, err

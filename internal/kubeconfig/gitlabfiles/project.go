@@ -5,6 +5,7 @@ package gitlabfiles
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -84,7 +85,10 @@ func (h hiddenProject) RoundTrip(request *http.Request) (*http.Response, error) 
 // Explain adds the remedy to a refusal.
 func (p *Project) Explain(what string, err error) error {
 	code := httpclient.StatusOf(err)
+	_, notJSON := errors.AsType[*json.SyntaxError](err)
 	switch {
+	case notJSON:
+		return fmt.Errorf("cannot read %s: malformed reply from %s: %w", what, p.APIURL, err)
 	case code/100 != 4:
 		return fmt.Errorf("cannot read %s: %w", what, err)
 	case p.IsJobToken:

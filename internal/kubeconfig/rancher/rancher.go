@@ -31,12 +31,29 @@ var (
 )
 
 // New returns the source.
-func New(deps kubeconfig.Deps) (kubeconfig.Source, error) {
+func New(deps kubeconfig.Deps) (kubeconfig.Source, error) { return connect(deps) }
+
+// Plugin stands in for `rancher token`, which Rancher puts into kubeconfigs where it may not make tokens.
+func Plugin(deps kubeconfig.Deps, command kubeconfig.Command) (kubeconfig.Tokens, error) {
+	if !command.Is("rancher", "token") {
+		return nil, nil
+	}
+	s, err := connect(deps)
+	if err != nil {
+		return nil, err
+	}
+	if !strings.HasPrefix(command.Server, s.api.Base+"/") {
+		return nil, fmt.Errorf("rancher-token is only sent to rancher-url, and the server is %s", command.Server)
+	}
+	return kubeconfig.Static(s.token), nil
+}
+
+func connect(deps kubeconfig.Deps) (*source, error) {
 	address := cmp.Or(deps.Config.RancherURL, deps.Getenv("RANCHER_URL"))
 	token := strings.TrimPrefix(cmp.Or(deps.Config.RancherToken, deps.Secret("RANCHER_TOKEN_KEY", "RANCHER_TOKEN")), "Bearer ")
 	switch {
 	case address == "" || token == "":
-		return nil, errors.New("kubeconfig-from: rancher needs rancher-url and rancher-token")
+		return nil, errors.New("there is no login for Rancher: set rancher-url and rancher-token")
 	case !strings.HasPrefix(address, "https://"):
 		return nil, errors.New("rancher-url must start with https://")
 	}

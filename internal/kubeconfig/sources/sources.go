@@ -35,7 +35,7 @@ var registry = map[string]entry{
 	"gitlab-artifact":    {source: gitlabfiles.NewArtifact},
 	"gitlab-secure-file": {source: gitlabfiles.NewSecureFile},
 	"github-artifact":    {source: githubartifact.New},
-	"rancher":            {source: rancher.New},
+	"rancher":            {source: rancher.New, plugin: rancher.Plugin},
 	"scaleway":           {source: scaleway.New, plugin: scaleway.Plugin},
 	"aks":                {source: aks.New, plugin: aks.Plugin},
 	"eks":                {source: eks.New, plugin: eks.Plugin},

@@ -33,7 +33,7 @@ func search(text string) ([]candidate, error) {
 		return found, err
 	case strings.HasPrefix(text, "PK"):
 		return nil, errors.New("is a saved plan or another zip. Give the state, or the file of `terraform output -json`")
-	case text[0] != '{' && len(text) <= kubeconfig.MaxSize: // of `terraform output -raw`
+	case text[0] != '{' && len(text) <= kubeconfig.MaxSize && !strings.Contains(text, `"resources"`): // of `terraform output -raw`
 		if found.text(candidate{address: "output", rank: output}, text) {
 			return found, nil
 		}
