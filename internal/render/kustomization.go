@@ -36,13 +36,17 @@ func editKustomization(present []byte, wanted bool) ([]byte, error) {
 	if list != nil {
 		at = slices.IndexFunc(list.Content, func(n *yamlv3.Node) bool { return path.Clean(n.Value) == ownFolder })
 	}
-	if wanted == (at >= 0) {
+	if wanted == lists(present) {
 		return present, nil
 	}
-	if edited := editLines(present, root, key, list, at); lists(edited, ownFolder) == wanted && edited != nil {
+	if edited := editLines(present, root, key, list, at); edited != nil && lists(edited) == wanted {
 		return edited, nil
 	}
-	return editNodes(&document, list, at)
+	edited, err := editNodes(&document, list, at)
+	if err == nil && lists(edited) != wanted {
+		err = errors.New("its components cannot be edited safely: write them as a plain list")
+	}
+	return edited, err
 }
 
 // editLines adds the entry if at is negative, and else removes it. It returns
@@ -65,6 +69,8 @@ func editLines(present []byte, root, key, list *yamlv3.Node, at int) []byte {
 		lines = append(lines, strings.Repeat(" ", root.Column-1)+"components:", item(column))
 	case len(list.Content) == 0:
 		lines = slices.Insert(lines, key.Line, item(key.Column))
+	case list.Content[len(list.Content)-1].Line > len(lines):
+		return nil
 	case at < 0:
 		// First, so that the user's own components can patch what this one adds.
 		lines = slices.Insert(lines, list.Line-1, item(list.Column))
@@ -101,9 +107,11 @@ func editNodes(document, list *yamlv3.Node, at int) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-func lists(kustomization []byte, component string) bool {
+// lists reports whether a kustomization has the tool's Component.
+func lists(kustomization []byte) bool {
 	var parsed struct{ Components []string }
-	return yamlv3.Unmarshal(kustomization, &parsed) == nil && slices.Contains(parsed.Components, component)
+	return yamlv3.Unmarshal(kustomization, &parsed) == nil &&
+		slices.ContainsFunc(parsed.Components, func(name string) bool { return path.Clean(name) == ownFolder })
 }
 
 func entry(mapping *yamlv3.Node, name string) (key, value *yamlv3.Node) {

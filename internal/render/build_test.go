@@ -1,0 +1,126 @@
+package render
+
+import (
+	"fmt"
+	"io/fs"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/fstest"
+)
+
+type texts = map[string]string
+
+const (
+	aSubmodule = "\x00submodule"
+	aLink      = "\x00link"
+)
+
+func treeOf(files texts) *Tree {
+	base := fstest.MapFS{}
+	for name, content := range files {
+		base[name] = &fstest.MapFile{Data: []byte(content), Mode: map[string]fs.FileMode{aSubmodule: fs.ModeIrregular, aLink: fs.ModeSymlink}[content]}
+	}
+	return NewTree(base)
+}
+
+func configMap(name string) string {
+	return "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: " + name + "\n"
+}
+
+func builtNames(built *Built) string {
+	var names []string
+	for _, o := range built.Objects {
+		names = append(names, o.GetName())
+	}
+	return strings.Join(slices.Sorted(slices.Values(names)), " ")
+}
+
+func TestAFolderIsBuiltAsFluxSeesIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		files         texts
+		want, leftOut string
+	}{
+		"every YAML file, and folders with a kustomization as a whole": {files: texts{
+			"p/a.yaml": configMap("a"), "p/deep/b.yml": configMap("b"), "p/c.json": configMap("c"), "p/empty.yaml": "# nothing\n",
+			"p/k/kustomization.yml": "resources: [../../base/d.yaml]", "p/k/values.yaml": "x: 1", "base/d.yaml": configMap("d"),
+		}, want: "a b d"},
+		"without what Flux ignores by default, and without links": {files: texts{
+			"p/a.yaml": configMap("a"), "p/.sops.yaml": "x: 1", "p/.github/ci.yaml": "x: 1", "p/.gitlab-ci.yml": "x: 1", "p/link.yaml": aLink,
+		}, want: "a"},
+		"without what a .sourceignore names": {files: texts{
+			".sourceignore": "values.yaml\n", "p/.sourceignore": "/charts/\r\n", "p/a.yaml": configMap("a"), "p/values.yaml": "x: 1", "p/charts/c/Chart.yaml": "x: 1",
+		}, want: "a"},
+		"a submodule is left out": {files: texts{
+			"p/kustomization.yaml": "resources: [a.yaml, ../lib/base]", "p/a.yaml": configMap("a"), "lib": aSubmodule,
+		}, want: "a", leftOut: "lib/base"},
+		"an encrypted patch is left out": {files: texts{
+			"p/kustomization.yaml": "resources: [a.yaml]\npatches: [{path: s.yaml}]", "p/a.yaml": configMap("a"), "p/s.yaml": "kind: ENC[AES256_GCM,data:x]",
+		}, want: "a", leftOut: "p/s.yaml"},
+		"what refers to a base that was left out does not fail the build": {files: texts{
+			"p/kustomization.yaml": "resources: [a.yaml, 'git@example.com:a/b']\npatchesStrategicMerge: [x.yaml]\n" +
+				"configMapGenerator: [{name: x, behavior: merge}]\nreplacements: [{source: {kind: Secret}, targets: []}]",
+			"p/a.yaml": configMap("a"), "p/x.yaml": configMap("x"),
+		}, want: "a", leftOut: "git@example.com:a/b"},
+	} {
+		built, err := Build(treeOf(c.files), "p")
+		if err != nil {
+			t.Errorf("%s: %v", name, err)
+		} else if got, leftOut := builtNames(built), strings.Join(built.LeftOut, " "); got != c.want || leftOut != c.leftOut {
+			t.Errorf("%s: got %q without %q, want %q without %q", name, got, leftOut, c.want, c.leftOut)
+		}
+	}
+}
+
+func TestABuildNeverReachesForTheNetwork(t *testing.T) {
+	var requests atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) }))
+	defer server.Close()
+	plugin := "apiVersion: builtin\nkind: PatchTransformer\nmetadata: {name: p}\npath: " + server.URL + "\n"
+	for _, field := range []string{
+		"bases: [URL]", "components: [URL]", "crds: [URL]", "configurations: [URL]", "generators: [URL]", "transformers: [URL]", "validators: [URL]",
+		"patches: [{path: URL}]", "patchesStrategicMerge: [URL]", "patchesJson6902: [{path: URL, target: {name: a}}]", "replacements: [{path: URL}]",
+		"configMapGenerator: [{name: g, files: [key=URL]}]", "secretGenerator: [{name: g, env: URL}]", "openapi: {path: URL}",
+		"transformers: [plugin.yaml]", fmt.Sprintf("transformers: [%q]", plugin),
+	} {
+		built, err := Build(treeOf(texts{
+			"kustomization.yaml": "resources: [a.yaml]\n" + strings.ReplaceAll(field, "URL", server.URL+"/x"), "a.yaml": configMap("a"), "plugin.yaml": plugin,
+		}), ".")
+		if err != nil || len(built.LeftOut) != 1 || requests.Swap(0) > 0 {
+			t.Errorf("%s: got %+v, %v", field, built, err)
+		}
+	}
+}
+
+func TestABuildReadsNothingOutsideTheRepository(t *testing.T) {
+	outside := filepath.Join(t.TempDir(), "outside.yaml")
+	if err := os.WriteFile(outside, []byte(configMap("outside")), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, reference := range []string{outside, "../../../.." + outside, "../../a.yaml"} {
+		built, err := Build(treeOf(texts{"p/kustomization.yaml": "resources: [" + reference + "]", "a.yaml": configMap("a")}), "p")
+		if err == nil || !strings.Contains(err.Error(), "does not exist") {
+			t.Errorf("%s: got %+v, %v", reference, built, err)
+		}
+	}
+}
+
+func TestABombOrAHugeFileInGitIsRefusedByName(t *testing.T) {
+	bomb := configMap("bomb") + "l0: &l0 [x, x, x, x, x, x, x, x]\n"
+	for i := range 12 {
+		bomb += fmt.Sprintf("l%d: &l%[1]d [%s]\n", i+1, strings.Repeat(fmt.Sprintf("*l%d, ", i), 8))
+	}
+	for _, content := range []string{bomb, configMap("loop") + "a: &a [*a]\n", strings.Repeat("#", maxFile+1)} {
+		for _, kustomization := range []string{"p/kustomization.yaml", "elsewhere"} {
+			_, err := Build(treeOf(texts{"p/x.yaml": content, kustomization: "resources: [x.yaml]"}), "p")
+			if err == nil || !strings.Contains(err.Error(), "p/x.yaml") || !strings.Contains(err.Error(), "the limit of") {
+				t.Errorf("%.60q: got %v", content, err)
+			}
+		}
+	}
+}
