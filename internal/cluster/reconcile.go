@@ -107,7 +107,9 @@ func (r *reconciliation) look(o flux.Object) (err error) {
 	}
 	r.ready, r.stalled = condition(o, "Ready"), condition(o, "Stalled").Status == metav1.ConditionTrue
 	current := r.ready.ObservedGeneration == o.GetGeneration()
-	running := r.ready.Status != metav1.ConditionTrue && r.ready.Status != metav1.ConditionFalse
+	// A source stays Ready, at its old revision, while it works on a new spec.
+	running := r.ready.Status != metav1.ConditionFalse && (r.ready.Status != metav1.ConditionTrue ||
+		view.Status.ObservedGeneration < o.GetGeneration() || condition(o, "Reconciling").Status == metav1.ConditionTrue)
 	// A new spec brings a reconcile without being asked.
 	newSpec := !current || running && view.Status.ObservedGeneration < o.GetGeneration()
 	fresh := r.sync.Fresh || newSpec || r.token != ""

@@ -25,7 +25,7 @@ const (
   sync-ssh-key  a key that can read the repository
   git-token     with the right to add deploy keys, and one is made for the cluster
   github-app-id and github-app-key
-  sync-auth: token     to store git-token itself in the cluster
+  sync-auth: token     to store git-token itself in the cluster, unless it is the job's own
   sync-auth: existing  to use a Secret that you make`
 )
 

@@ -55,10 +55,11 @@ func (b *bootstrap) awaitSources(ctx context.Context) (err error) {
 func (b *bootstrap) isAt(ctx context.Context, source flux.Object, ref config.Ref, expected string) func(cluster.Sync) (bool, error) {
 	access, follows := render.SourceSettings(source)
 	repointed := follows != ref || access.URL != b.spec.Access.URL || !ref.Pinned() && render.SourceBranch(source) != b.tip.Branch
+	before := commitOf(cluster.SyncOf(b.live.Find(flux.IDOf(source))).Revision)
 	return func(sync cluster.Sync) (bool, error) {
 		fetched := commitOf(sync.Revision)
 		// What the same server gives after our push is no older than it. A mirror can lag.
-		later := sync.Fresh && b.Config.Sync.URL.IsZero() && fetched != b.tip.Commit
+		later := sync.Fresh && !ref.Pinned() && b.Config.Sync.URL.IsZero() && fetched != b.tip.Commit && fetched != before
 		if fetched == expected || later || repointed { // a patch of the user's may follow something else
 			return true, nil
 		}

@@ -151,7 +151,7 @@ func (r *run) comment(ctx context.Context) {
 		r.Log.Infof("No comment is posted: the job is not for a pull request.")
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, min(c.Run.Timeout, time.Minute))
 	defer cancel()
 	if err := r.postComment(ctx); err != nil {
 		r.Log.Warnf("comment: the plan was not posted: %v", err)

@@ -53,6 +53,7 @@ func Execute(ctx context.Context, deps Deps) plan.Report {
 	r.report.Command = deps.Config.Command
 	defer func() {
 		r.background.Wait() // the renderer removes its files when it ends
+		r.access.Close()
 		if r.repo != nil {
 			r.repo.Close()
 		}

@@ -168,6 +168,7 @@ spec: {interval: 1h, prune: false, sourceRef: {kind: GitRepository, name: flux-s
 		testbed.Eventually(t, "it is denied", func() bool {
 			return strings.Contains(w.field(t, "Kustomization/default/tenant", "status", "conditions"), "cross-namespace references have been blocked")
 		})
+		w.Kubectl(t, "delete", "kustomization", "tenant")
 	})
 	step(t, "a patch that leaves Git or the inputs leaves the cluster", func(t *testing.T) {
 		w.repo.Commit(t, "main", files{kustomizationFile: overlay + "components:\n  - fluxstrap\n"})
