@@ -3,19 +3,31 @@ package render
 import (
 	"bytes"
 	"errors"
-	"regexp"
+	"unicode"
 
 	yamlv3 "go.yaml.in/yaml/v3"
 )
 
 const maxExpandedNodes = 2_000_000
 
-var anchor = regexp.MustCompile(`(?:^|[\s\[{,])&[\w-]`)
+// mayHaveAnchor spares nearly every file a second parse.
+func mayHaveAnchor(content []byte) bool {
+	for {
+		_, after, found := bytes.Cut(content, []byte("&"))
+		if !found || len(after) == 0 {
+			return false
+		}
+		if c := after[0]; c == '_' || c == '-' || c == 0 || unicode.IsLetter(rune(c)) || unicode.IsDigit(rune(c)) { // 0 is UTF-16
+			return true
+		}
+		content = after
+	}
+}
 
 // checkAliases refuses YAML whose aliases would expand without bound: kustomize
 // expands them with no limit of its own.
 func checkAliases(content []byte) error {
-	if bytes.IndexByte(content, '&') < 0 || !anchor.Match(content) {
+	if !mayHaveAnchor(content) {
 		return nil
 	}
 	sizes := map[*yamlv3.Node]int{}
