@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"slices"
 	"sync"
 
@@ -23,7 +22,6 @@ import (
 
 	"github.com/fluxstrap/fluxstrap/internal/ci"
 	"github.com/fluxstrap/fluxstrap/internal/flux"
-	"github.com/fluxstrap/fluxstrap/internal/httpclient"
 )
 
 // concurrency bounds the requests in flight, in place of client-go's rate limit.
@@ -44,7 +42,7 @@ func New(config *rest.Config, log ci.Log) (*Cluster, error) {
 	config.QPS = -1
 	config.UserAgent = flux.Tool
 	config.WarningHandler = rest.NoWarnings{}
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return repeatable{httpclient.Retry(next)} })
+	config.Wrap(withRetries)
 	client, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err
@@ -58,14 +56,6 @@ func New(config *rest.Config, log ci.Log) (*Cluster, error) {
 		return nil, err
 	}
 	return &Cluster{dynamic: dynamic.New(raw), metadata: meta, raw: raw, log: log}, nil
-}
-
-// repeatable lets every request be retried: each one that this package makes
-// has the same effect when it arrives twice.
-type repeatable struct{ next http.RoundTripper }
-
-func (r repeatable) RoundTrip(request *http.Request) (*http.Response, error) {
-	return r.next.RoundTrip(request.WithContext(httpclient.Repeatable(request.Context())))
 }
 
 // In these groups a resource's name follows from its kind, so that the usual

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -63,16 +64,20 @@ func (c *Cluster) Reconcile(ctx context.Context, o flux.Object, force bool, acce
 		if err := c.awaitOne(ctx, o, r.untilSettled); err != nil || r.done {
 			return r.sync, err
 		}
-		if r.sync.Fresh {
-			if r.ready.Reason == "BuildFailed" {
-				buildFailures++
-			}
-			if buildFailures == maxBuildFailures || r.stalled {
-				return r.sync, fmt.Errorf("%s failed: %s", r.id, r.ready.Message)
-			}
+		if r.sync.Fresh && r.ready.Reason == "BuildFailed" {
+			buildFailures++
+		}
+		if buildFailures == maxBuildFailures || r.sync.Fresh && r.stalled {
+			return r.sync, fmt.Errorf("%s failed: %s", r.id, r.ready.Message)
+		}
+		// A Kustomization starts by itself when its source changes. Asking then would only make it run twice.
+		if r.sync.Fresh || r.id.Is(flux.Kustomization) && !r.mustRequest {
 			err := briefly(ctx, pause, func(ctx context.Context) error { return c.awaitOne(ctx, o, r.untilDone) })
 			if err != nil || r.done {
 				return r.sync, err
+			}
+			if !r.settled {
+				continue
 			}
 		}
 		r.token, r.mustRequest = time.Now().Format(time.RFC3339Nano), false
@@ -118,12 +123,10 @@ func (r *reconciliation) look(o flux.Object) (err error) {
 	r.sync.Fresh = fresh
 	r.settled = current && !running && (r.token == "" || view.Status.LastHandledReconcileAt == r.token)
 	switch {
-	case r.ready.Status == metav1.ConditionFalse && r.settled:
+	case r.ready.Status == metav1.ConditionFalse && r.settled && (fresh || r.ready.Reason != "ArtifactFailed"): // else it is old news
 		r.why = r.ready.Message
-	case running && r.why == "" && r.ready.Message != "":
-		if progress := condition(o, "Reconciling"); progress.Message != "" {
-			r.ready.Message = progress.Message
-		}
+	case running && strings.Contains(condition(o, "Reconciling").Message, "health check"):
+		r.why = condition(o, "Reconciling").Message // the one stage that takes long
 	case r.ready.Status == metav1.ConditionTrue && r.settled && !r.mustRequest:
 		if r.done, err = r.accept(r.sync); !r.done {
 			r.why = "it is still at " + r.sync.Revision
@@ -133,9 +136,6 @@ func (r *reconciliation) look(o flux.Object) (err error) {
 }
 
 func (r *reconciliation) status() string {
-	if r.why == "" && r.ready.Status == metav1.ConditionUnknown && r.ready.Message != "" {
-		return fmt.Sprintf("%s (%s)", r.id, r.ready.Message)
-	}
 	if r.why == "" {
 		return r.id.String()
 	}
@@ -154,49 +154,4 @@ func (r *reconciliation) untilDone(o flux.Object) (string, error) {
 		return "", err
 	}
 	return r.status(), nil
-}
-
-// Suspend stops Flux from reconciling objects, with a mark by which a later run
-// knows that it may resume them. One that someone else suspended is left as it is.
-func (c *Cluster) Suspend(ctx context.Context, objects ...flux.Object) error {
-	return each(ctx, objects, func(ctx context.Context, o flux.Object) error {
-		if !Suspended(o) {
-			patch := annotationPatch(fields{flux.MarkSuspended: "true"})
-			patch["spec"] = fields{"suspend": true}
-			if err := c.merge(ctx, o, patch); err != nil {
-				return ignoreNotFound(err)
-			}
-		}
-		return nil
-	})
-}
-
-// AwaitIdle gives a reconcile that began before a suspension some time to end,
-// so that it does not apply an old commit over what follows.
-func (c *Cluster) AwaitIdle(ctx context.Context, objects ...flux.Object) error {
-	err := briefly(ctx, 10*time.Second, func(ctx context.Context) error {
-		return each(ctx, objects, func(ctx context.Context, o flux.Object) error {
-			return c.awaitOne(ctx, o, func(live flux.Object) (string, error) {
-				if condition(live, "Ready").Status == metav1.ConditionUnknown {
-					return flux.IDOf(o).String() + " to end its reconcile", nil
-				}
-				return "", nil
-			})
-		})
-	})
-	return err
-}
-
-// Resume undoes Suspend.
-func (c *Cluster) Resume(ctx context.Context, objects ...flux.Object) error {
-	return each(ctx, objects, func(ctx context.Context, o flux.Object) error {
-		patch := annotationPatch(fields{flux.MarkSuspended: nil})
-		patch["spec"] = fields{"suspend": nil}
-		return ignoreNotFound(c.merge(ctx, o, patch))
-	})
-}
-
-// SuspendedByTool reports whether an object has the mark of Suspend.
-func SuspendedByTool(o flux.Object) bool {
-	return o != nil && o.GetAnnotations()[flux.MarkSuspended] != ""
 }

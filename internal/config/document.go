@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,30 +9,40 @@ import (
 	"strings"
 
 	yamlv3 "go.yaml.in/yaml/v3"
-	"sigs.k8s.io/yaml"
 
 	"github.com/fluxstrap/fluxstrap/internal/pasted"
 )
 
 // document is an input that takes YAML, its base64 or the path of a file.
 func document[T any](field *T, parse func(content string) (T, error)) Value {
-	looksRight := func(s string) bool {
-		return strings.ContainsAny(s, ":[{#") || strings.Contains(strings.TrimRight(s, "="), "=")
-	}
-	return Value{set: func(raw string) error {
-		content, ok := pasted.Unwrap([]byte(raw), looksRight)
-		if path := trim(raw); !ok && pasted.CouldBePath(path) {
+	return Value{set: func(raw string) (err error) {
+		content, ok := unwrapDocument([]byte(raw))
+		if path := trim(raw); !ok && pasted.CouldBePath(path) && !strings.HasSuffix(path, "=") { // NAME= is an empty variable
 			data, err := pasted.ReadFile(path, MaxInput)
-			if err == nil {
-				content, _ = pasted.Unwrap(data, looksRight)
-			} else if !strings.HasSuffix(path, "=") { // NAME= is an empty variable
+			if err != nil {
 				return fmt.Errorf("is neither YAML nor a readable file: %w", err)
 			}
+			if content, _ = unwrapDocument(data); strings.TrimSpace(content) == "" {
+				return fmt.Errorf("the file %s is empty. If that is meant, leave the input out", path)
+			}
 		}
-		value, err := parse(content)
-		*field = value
+		*field, err = parse(content)
 		return err
 	}}
+}
+
+// A web page's no-break spaces, where YAML needs real ones.
+var layoutSpace = regexp.MustCompile(`(?m)^[ \x{a0}-]+(?:[\w./-]+:[ \x{a0}]+)?|^[\w./-]+:[ \x{a0}]+`)
+
+func unwrapDocument(data []byte) (content string, ok bool) {
+	// Inside the quotes of a one-line document, \n is YAML's own escape.
+	if line := trim(string(data)); !strings.Contains(line, "\n") && strings.Index(line, `"`) > 0 && line[0] != '\'' {
+		return line + "\n", true
+	}
+	content, ok = pasted.Unwrap(data, func(s string) bool {
+		return strings.ContainsAny(s, ":[{#") || strings.Contains(strings.TrimRight(s, "="), "=")
+	})
+	return layoutSpace.ReplaceAllStringFunc(content, func(layout string) string { return strings.ReplaceAll(layout, "\u00a0", " ") }), ok
 }
 
 // decodeList reads a YAML list, which may also come as a single item, under
@@ -84,103 +93,4 @@ func expandedSize(value any) int {
 		}
 	}
 	return size
-}
-
-// Patch is an entry of a kustomization's patches.
-type Patch struct {
-	Patch   string          `json:"patch"`
-	Target  *PatchTarget    `json:"target,omitempty"`
-	Options map[string]bool `json:"options,omitempty"`
-}
-
-// PatchTarget selects the objects that a Patch changes.
-type PatchTarget struct {
-	Group              string `json:"group,omitempty"`
-	Version            string `json:"version,omitempty"`
-	Kind               string `json:"kind,omitempty"`
-	Name               string `json:"name,omitempty"`
-	Namespace          string `json:"namespace,omitempty"`
-	LabelSelector      string `json:"labelSelector,omitempty"`
-	AnnotationSelector string `json:"annotationSelector,omitempty"`
-}
-
-func parsePatches(content string) ([]Patch, error) {
-	items, err := decodeList(content, "patches")
-	if err != nil {
-		return nil, err
-	}
-	var patches []Patch
-	for i, item := range items {
-		var entry struct {
-			Patch
-			Body json.RawMessage `json:"patch"`
-		}
-		decoder := json.NewDecoder(bytes.NewReader(item))
-		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(&entry); err != nil {
-			return nil, fmt.Errorf("entry %d: %s. An entry has patch, and may have target and options", i+1, strings.TrimPrefix(err.Error(), "json: "))
-		}
-		patch := entry.Patch
-		if len(entry.Body) > 0 && json.Unmarshal(entry.Body, &patch.Patch) != nil {
-			// The | after patch: was left out, so the patch arrived as YAML and not as text.
-			body, err := yaml.JSONToYAML(entry.Body)
-			if err != nil {
-				return nil, fmt.Errorf("entry %d: %w", i+1, err)
-			}
-			patch.Patch = string(body)
-		}
-		if strings.TrimSpace(patch.Patch) == "" {
-			return nil, fmt.Errorf("entry %d has no patch", i+1)
-		}
-		patches = append(patches, patch)
-	}
-	return patches, nil
-}
-
-var (
-	variableName = regexp.MustCompile(`^[_a-zA-Z][_a-zA-Z0-9]*$`)
-	assignment   = regexp.MustCompile(`^(?:export\s+)?([^\s:=]+)\s*=\s*(.*)$`)
-)
-
-func parseVariables(content string) (map[string]string, error) {
-	variables, isDotenv := parseAssignments(content)
-	if !isDotenv {
-		// Nodes keep 1.10 and 007 as they were typed.
-		var nodes map[string]yamlv3.Node
-		if err := yamlv3.Unmarshal([]byte(content), &nodes); err != nil {
-			return nil, fmt.Errorf("is neither a YAML map nor NAME=value lines: %w", err)
-		}
-		variables = make(map[string]string, len(nodes))
-		for name, node := range nodes {
-			if node.Kind != yamlv3.ScalarNode {
-				return nil, fmt.Errorf("%q must be a single value", name)
-			}
-			variables[name] = node.Value
-		}
-	}
-	for name := range variables {
-		if !variableName.MatchString(name) {
-			return nil, fmt.Errorf("%q is not a name that Flux substitutes: use letters, digits and _", name)
-		}
-	}
-	return variables, nil
-}
-
-func parseAssignments(content string) (map[string]string, bool) {
-	variables := map[string]string{}
-	for line := range strings.Lines(content) {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
-			continue
-		}
-		match := assignment.FindStringSubmatch(line)
-		if match == nil {
-			return nil, false
-		}
-		value := match[2]
-		if len(value) >= 2 && value[0] == value[len(value)-1] && (value[0] == '"' || value[0] == '\'') {
-			value = value[1 : len(value)-1]
-		}
-		variables[match[1]] = value
-	}
-	return variables, true
 }

@@ -143,7 +143,7 @@ func TestValuesWorkAsPeopleTypeThem(t *testing.T) {
 	typed := mustLoad(t, flags{
 		"command": " Plan\n", "git-write": "Pull_Request", "network-policy": "NO\r\n", "flux-version": "\ufeff2.8.8 ", "interval": "1m 30S",
 		"sync-ref": "Tag: refs/tags/v1", "components-extra": "- source-watcher\r\n- image-reflector-controller\r\n", "path": `.\clusters\prod\`,
-		"variables": "# ours\r\na=1.10\r\nexport b=\"x y\"\r\n", "git-branch": "refs/heads/main",
+		"variables": "# ours\r\na=1.10  # checked\r\nexport b=\"x y\" # too\r\n", "git-branch": "refs/heads/main",
 	}, nil)
 	if !reflect.DeepEqual(typed, clean) {
 		t.Errorf("got %+v\nwant %+v", typed, clean)
@@ -186,6 +186,20 @@ func TestKeysAndDocumentsWorkInEveryForm(t *testing.T) {
 	}
 	if got := string(mustLoad(t, flags{"ssh-key": strings.ReplaceAll(key, "\n", " ")}, nil).Git.SSHKey); got != key {
 		t.Errorf("a key with spaces for line ends became %q", got)
+	}
+}
+
+func TestADocumentKeepsItsMeaning(t *testing.T) {
+	for text, want := range map[string]string{
+		`a: "one\ntwo"`: "one\ntwo", "a:\u00a01\u00a0km": "1\u00a0km", `a="x # y"`: "x # y", "a=#fff": "#fff", "a: 007": "007", "a=": "",
+	} {
+		if got, ok := mustLoad(t, flags{"variables": text}, nil).Sync.Variables["a"]; !ok || got != want {
+			t.Errorf("%q gave %q, want %q", text, got, want)
+		}
+	}
+	// A failed export must not read as the wish to drop every Kustomization.
+	if _, _, err := load(flags{"kustomizations": os.DevNull}, nil); err == nil || !strings.Contains(err.Error(), "is empty") {
+		t.Errorf("an empty file gave %v", err)
 	}
 }
 

@@ -93,6 +93,9 @@ func (b *bootstrap) releaseRoot(ctx context.Context) error {
 	if !b.held {
 		return nil
 	}
+	if err := b.cluster.Resume(ctx, b.suspended...); err != nil {
+		return err
+	}
 	return b.cluster.Resume(ctx, b.root())
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/fluxstrap/fluxstrap/internal/cluster"
@@ -38,6 +37,7 @@ type bootstrap struct {
 	// In the cluster.
 	deltas      []cluster.Delta
 	dropped     []flux.Object
+	suspended   []flux.Object // by an interrupted run, apart from the root
 	protect     bool
 	credentials *credential.Update
 
@@ -67,6 +67,7 @@ func (b *bootstrap) planAt(ctx context.Context, tip repository.Tip) error {
 		b.build,
 		b.guardInstallation,
 		b.planObjects,
+		b.planResumption,
 		b.planCredentials,
 		b.guardPrune,
 		b.planHost,
@@ -174,64 +175,6 @@ func (b *bootstrap) build(ctx context.Context) (err error) {
 	return err
 }
 
-func (b *bootstrap) planObjects(ctx context.Context) error {
-	if b.gitOnly() || b.cluster == nil && !b.isPlan() {
-		return nil
-	}
-	own := b.desired.Own
-	if namespace := b.live.Namespace; namespace != nil && !cluster.CreatedByTool(namespace) {
-		own = flux.Filter(own, func(o flux.Object) bool { return !flux.Is(o, flux.Namespace) })
-		if b.protect = b.Config.Flux.CreateNamespace && !flux.Ignored(namespace); b.protect {
-			b.add(plan.Update, namespace, "", "fluxstrap did not make it, so Flux is told to leave it alone")
-		}
-	}
-	if b.cluster == nil {
-		for _, o := range own {
-			b.add(plan.Create, o, "", "")
-		}
-		return nil
-	}
-
-	deltas, comparedLocally, err := b.cluster.Diff(ctx, own, b.live)
-	if comparedLocally {
-		b.Log.Warnf("The credentials may not do a dry run, so objects were compared locally: a field that would only be removed does not show.")
-	}
-	b.deltas = deltas
-	for _, delta := range deltas {
-		switch dropped := cluster.DroppedVersions(delta.Desired, delta.Live); {
-		case delta.Live == nil:
-			b.add(plan.Create, delta.Desired, "", "")
-		case len(dropped) > 0:
-			b.add(plan.Update, delta.Desired, delta.Diff, "its objects are first migrated from "+strings.Join(dropped, ", "))
-		default:
-			b.add(plan.Update, delta.Desired, delta.Diff, "")
-		}
-	}
-	root := b.root()
-	if cluster.SuspendedByTool(root) && !slices.ContainsFunc(deltas, func(d cluster.Delta) bool { return d.Live == root }) {
-		b.add(plan.Update, root, "- spec.suspend: true\n", "an interrupted run left it suspended")
-	}
-	b.dropped = flux.Filter(slices.Concat(b.live.Components, b.live.Sync), b.isDropped)
-	for _, o := range b.dropped {
-		b.add(plan.Delete, o, "", "")
-	}
-	return err
-}
-
-// isDropped reports whether an object was part of this Flux and no longer is.
-func (b *bootstrap) isDropped(o flux.Object) bool {
-	id, owner := flux.IDOf(o), flux.Owner(o)
-	switch {
-	case flux.Find(b.desired.Objects, id) != nil || !flux.Prunable(o):
-		return false
-	case owner != flux.RootID(b.namespace()) && (owner.Name != "" || !cluster.AppliedAsFlux(o)):
-		return false
-	case flux.IsAPIGroup(id.Group):
-		return flux.MadeByTool(o)
-	}
-	return o.GetLabels()[flux.LabelVersion] != "" && (!id.Is(flux.CRD) || len(b.live.Others) == 0)
-}
-
 func (b *bootstrap) planCredentials(ctx context.Context) (err error) {
 	if b.gitOnly() || b.cluster == nil && !b.isPlan() {
 		return nil
@@ -251,41 +194,4 @@ func (b *bootstrap) planHost(ctx context.Context) error {
 	changes, err := b.planCommit(ctx, b.commit())
 	b.changes = append(b.changes, changes...)
 	return err
-}
-
-// checkRights asks the cluster about every write of the plan, before the first.
-func (b *bootstrap) checkRights(ctx context.Context) error {
-	if b.isPlan() || b.cluster == nil || !b.changes.Changed() {
-		return nil
-	}
-	rights := cluster.Rights{}
-	rights.Add(flux.Deployment, b.namespace(), "watch")
-	rights.Add(flux.GitRepository, b.namespace(), "watch", "patch")
-	rights.Add(flux.Kustomization, b.namespace(), "watch", "patch")
-	rights.AddFor(b.dropped, "delete")
-	if b.protect {
-		rights.Add(flux.Namespace, "", "patch")
-	}
-	if b.credentials.Changes.Changed() {
-		rights.Add(flux.Secret, b.namespace(), "create", "patch")
-	}
-	for _, delta := range b.deltas {
-		o := []flux.Object{delta.Desired}
-		if rights.AddFor(o, "patch"); delta.Live == nil {
-			rights.AddFor(o, "create")
-		}
-		switch id := flux.IDOf(delta.Desired); {
-		case id.Is(flux.CRD):
-			rights.AddFor(o, "watch")
-		case id.Is(flux.ClusterRole):
-			rights.AddFor(o, "escalate")
-		case id.Is(flux.ClusterRoleBinding):
-			rights.Add(flux.ClusterRole, "", "bind")
-		}
-	}
-	return b.cluster.CheckRights(ctx, rights)
-}
-
-func (b *bootstrap) add(action plan.Action, o flux.Object, diff, reason string) {
-	b.changes = append(b.changes, objectChange(action, o, diff, reason))
 }

@@ -3,6 +3,7 @@ package phase
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/fluxstrap/fluxstrap/internal/config"
@@ -97,7 +98,7 @@ func (u *uninstall) deleteFluxObjects(ctx context.Context) error {
 }
 
 func (u *uninstall) deleteComponents(ctx context.Context) error {
-	return u.cluster.Delete(ctx, append(u.components, u.leases...)...)
+	return u.cluster.Delete(ctx, slices.Concat(u.components, u.leases)...)
 }
 
 func (u *uninstall) finishNamespace(ctx context.Context) error {
@@ -115,9 +116,9 @@ func (u *uninstall) finishNamespace(ctx context.Context) error {
 
 // verify waits for what was deleted, and then looks again for what may have come back.
 func (u *uninstall) verify(ctx context.Context) error {
-	awaited := append(u.components, u.crds...)
+	awaited := slices.Concat(u.components, u.crds)
 	if u.sharesCluster() {
-		awaited = append(u.components, u.instances...)
+		awaited = slices.Concat(u.components, u.instances)
 	}
 	if err := u.cluster.AwaitGone(ctx, awaited...); err != nil {
 		return err

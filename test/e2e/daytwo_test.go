@@ -249,6 +249,25 @@ func TestWithGitWriteNoneReadAccessIsEnough(t *testing.T) {
 	})
 }
 
+func TestFluxAppliesWhatASubmoduleHolds(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	library := w.git.NewRepo(t)
+	pinned := library.Commit(t, "main", files{"base/kustomization.yaml": "resources: [map.yaml]\n", "base/map.yaml": configMap("library", "1")})
+	w.repo.Commit(t, "main", files{
+		".gitmodules":                  "[submodule \"library\"]\n\tpath = library\n\turl = " + library.HTTP + "\n",
+		folder + "/kustomization.yaml": "resources: [flux-system, ../../library/base]\n",
+	})
+	w.repo.Git(t, "read-tree", "main")
+	w.repo.Git(t, "update-index", "--add", "--cacheinfo", "160000,"+pinned+",library")
+	identity := []string{"-c", "user.name=test", "-c", "user.email=test@example.com"}
+	w.repo.Git(t, "update-ref", "refs/heads/main", w.repo.Git(t, append(identity, "commit-tree", "-p", "main", "-m", "Add a library", w.repo.Git(t, "write-tree"))...))
+
+	r := w.must(t, "bootstrap", with{"recurse-submodules": "true", "sync-url": w.repo.HTTP, "allow-insecure-http": "true"})
+	contains(t, r.Stderr, "Left to Flux", "library/base")
+	equal(t, "the submodule's object", w.field(t, "ConfigMap/default/library", "data", "value"), "1")
+}
+
 func readFile(t *testing.T, name string) string {
 	t.Helper()
 	content, err := os.ReadFile(name)

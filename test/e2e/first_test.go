@@ -171,17 +171,23 @@ patches:
 	equal(t, "requests for the base", fetched.Load(), 0)
 }
 
-func TestBootstrapOverSSHIntoANamespaceThatWasThere(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t)
-	public, private, _ := ed25519.GenerateKey(nil)
-	block, err := ssh.MarshalPrivateKeyWithPassphrase(private, "", []byte("correct horse"))
+// lockedKey makes an SSH key that has a passphrase.
+func lockedKey(t *testing.T, passphrase string) (private, public string) {
+	t.Helper()
+	rawPublic, rawPrivate, _ := ed25519.GenerateKey(nil)
+	block, err := ssh.MarshalPrivateKeyWithPassphrase(rawPrivate, "", []byte(passphrase))
 	if err != nil {
 		t.Fatal(err)
 	}
-	sshPublic, _ := ssh.NewPublicKey(public)
-	w.git.API(t, http.MethodPost, "/user/keys", with{"title": t.Name(), "key": string(ssh.MarshalAuthorizedKey(sshPublic))}, nil)
-	key := string(pem.EncodeToMemory(block))
+	key, _ := ssh.NewPublicKey(rawPublic)
+	return string(pem.EncodeToMemory(block)), string(ssh.MarshalAuthorizedKey(key))
+}
+
+func TestBootstrapOverSSHIntoANamespaceThatWasThere(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	key, public := lockedKey(t, "correct horse")
+	w.git.API(t, http.MethodPost, "/user/keys", with{"title": t.Name(), "key": public}, nil)
 	oneHostKey, _, _ := strings.Cut(w.git.KnownHosts, "\n")
 	w.set(with{
 		"git-url": w.repo.SSH, "git-token": "", "git-ca": "", "sync-token": "", "git-branch": "production", "known-hosts": oneHostKey,

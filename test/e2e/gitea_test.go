@@ -3,11 +3,14 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/fluxstrap/fluxstrap/internal/plan"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
+	"github.com/fluxstrap/fluxstrap/test/tools"
 )
 
 func (w *world) api(path string) string { return "/repos/" + w.repo.Owner + "/" + w.repo.Name + path }
@@ -59,6 +62,15 @@ func TestDeployKeysAreKnownByTheirFingerprint(t *testing.T) {
 		equal(t, "Flux's URL", w.field(t, source, "spec", "url"), w.repo.HTTPS)
 		equal(t, "deploy keys", len(w.repo.DeployKeys(t)), 52)
 		w.gone(t, gitSecret)
+		w.settled(t)
+	})
+	step(t, "a Secret that the user made is used as it is, and outlives the tool's", func(t *testing.T) {
+		w.Kubectl(t, "create", "secret", "generic", "-n", "flux-system", "theirs",
+			"--from-literal=username=git", "--from-literal=password="+w.git.ReadToken, "--from-literal=ca.crt="+w.git.CA)
+		version := w.field(t, "Secret/flux-system/theirs", "metadata", "resourceVersion")
+		w.must(t, "bootstrap", with{"sync-auth": "existing", "secret-name": "theirs"})
+		equal(t, "its version", w.field(t, "Secret/flux-system/theirs", "metadata", "resourceVersion"), version)
+		w.gone(t, "Secret/flux-system/git")
 		w.settled(t)
 	})
 }
@@ -117,10 +129,21 @@ func TestAProtectedBranchTakesAPullRequest(t *testing.T) {
 	})
 }
 
-func TestJobsThatCommitAtOnceAllSucceed(t *testing.T) {
+func program(t *testing.T, name string) string {
+	t.Helper()
+	path, err := tools.Path(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestJobsThatCommitAtOnceAllSucceedWithSignedCommits(t *testing.T) {
 	t.Parallel()
 	w := worldOn(t, nil)
 	w.set(with{"kubeconfig-from": "", "kubeconfig": "no/such/file", "if-no-cluster": "continue", "commit-author": "Platform Team <platform@example.com>", "commit-message": "Bootstrap"})
+	key, public := lockedKey(t, "signing passphrase")
+	w.set(with{"signing-key": key, "signing-key-passphrase": "signing passphrase"})
 	w.repo.Commit(t, "main", files{"README": ""})
 	// Two of them write the same folder: the one that loses finds its work done.
 	var jobs []*testbed.Running
@@ -131,5 +154,10 @@ func TestJobsThatCommitAtOnceAllSucceed(t *testing.T) {
 		equal(t, "error", w.finish(t, job).Error, "")
 	}
 	equal(t, "files", len(w.repo.Files(t, "main")), 10)
+	signers := filepath.Join(t.TempDir(), "signers")
+	if err := os.WriteFile(signers, []byte("platform@example.com "+public), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	w.repo.Git(t, "-c", "gpg.ssh.allowedSignersFile="+signers, "-c", "gpg.ssh.program="+program(t, "ssh-keygen"), "verify-commit", "main", "main^", "main^^")
 	equal(t, "commits", w.repo.Git(t, "log", "--format=%an <%ae> %s", "main", "--", "clusters")+"\n", strings.Repeat("Platform Team <platform@example.com> Bootstrap\n", 3))
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/pem"
 	"io"
 	"log"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -74,6 +75,7 @@ const (
 	serverError
 	reset
 	replyLost
+	replyCut
 	stall
 	killBefore
 	killAfter
@@ -118,8 +120,15 @@ func (s *saboteur) serve(proxy http.Handler, w http.ResponseWriter, r *http.Requ
 		_, _ = io.Copy(io.Discard, r.Body) // only then does the server notice the client leaving
 		<-r.Context().Done()
 	default:
-		if (fate == replyLost || fate == killAfter) && !r.URL.Query().Has("watch") {
-			proxy.ServeHTTP(httptest.NewRecorder(), r)
+		reply := httptest.NewRecorder()
+		if fate != reset && fate != killBefore && !r.URL.Query().Has("watch") {
+			proxy.ServeHTTP(reply, r)
+		}
+		if fate == replyCut {
+			maps.Copy(w.Header(), reply.Header())
+			w.WriteHeader(reply.Code)
+			_, _ = w.Write(reply.Body.Bytes()[:reply.Body.Len()/2])
+			w.(http.Flusher).Flush()
 		}
 		if fate == killBefore || fate == killAfter {
 			s.lock.Lock()

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http/httptest"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -171,8 +172,27 @@ metadata: {name: web, namespace: shop, finalizers: [example.com/load-balancer]}
 spec: {ports: [{port: 80}]}
 `,
 	})
-	w.must(t, "bootstrap", with{"kustomizations": "- {name: infra, path: infra}\n- {name: apps, path: apps, dependsOn: [infra], prune: false}"})
-	w.set(with{"delete-workloads": "true"})
+	w.set(with{"kustomizations": "- {name: infra, path: infra}\n- {name: apps, path: apps, dependsOn: [infra], prune: false}", "delete-workloads": "true"})
+	w.must(t, "bootstrap")
+	untilLoadBalancer := func() *testbed.Running {
+		running := w.start(t, "uninstall")
+		testbed.Eventually(t, "it waits for the load balancer", func() bool {
+			return running.Exited() || strings.Contains(running.Stderr(), "Service/shop/web to go (it has the finalizer example.com/load-balancer)")
+		})
+		return running
+	}
+	release := func() {
+		w.Kubectl(t, "patch", "service", "-n", "shop", "web", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
+	}
+
+	// Someone thinks better of it, and bootstraps again.
+	cancelled := untilLoadBalancer()
+	cancelled.Signal(os.Kill)
+	cancelled.Wait()
+	release()
+	contains(t, w.must(t, "bootstrap").change(t, plan.Update, "Kustomization/flux-system/apps").Reason, "left it suspended")
+	equal(t, "the Service's deletion", w.field(t, "Service/shop/web", "metadata", "deletionTimestamp"), "")
+
 	planned := w.plans(t, with{"destroy": "true"})
 	for _, name := range []string{"Namespace/shop", "Deployment/shop/ingress", "Deployment/shop/web", "Service/shop/web"} {
 		planned.change(t, plan.Delete, name)
@@ -181,12 +201,9 @@ spec: {ports: [{port: 80}]}
 
 	stillThere := w.keeps(t, "Deployment/shop/ingress", kustomizer)
 	earlier := len(w.Writes(t))
-	running := w.start(t, "uninstall")
-	testbed.Eventually(t, "it waits for the load balancer", func() bool {
-		return running.Exited() || strings.Contains(running.Stderr(), "Service/shop/web to go (it has the finalizer example.com/load-balancer)")
-	})
+	running := untilLoadBalancer()
 	stillThere(t)
-	w.Kubectl(t, "patch", "service", "-n", "shop", "web", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
+	release()
 	r := w.finish(t, running)
 	equal(t, "error", r.Error, "")
 	equal(t, "the changes", describe(r.Changes), describe(planned.Changes))

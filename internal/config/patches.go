@@ -1,0 +1,61 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+)
+
+// Patch is an entry of a kustomization's patches.
+type Patch struct {
+	Patch   string          `json:"patch"`
+	Target  *PatchTarget    `json:"target,omitempty"`
+	Options map[string]bool `json:"options,omitempty"`
+}
+
+// PatchTarget selects the objects that a Patch changes.
+type PatchTarget struct {
+	Group              string `json:"group,omitempty"`
+	Version            string `json:"version,omitempty"`
+	Kind               string `json:"kind,omitempty"`
+	Name               string `json:"name,omitempty"`
+	Namespace          string `json:"namespace,omitempty"`
+	LabelSelector      string `json:"labelSelector,omitempty"`
+	AnnotationSelector string `json:"annotationSelector,omitempty"`
+}
+
+func parsePatches(content string) ([]Patch, error) {
+	items, err := decodeList(content, "patches")
+	if err != nil {
+		return nil, err
+	}
+	var patches []Patch
+	for i, item := range items {
+		var entry struct {
+			Patch
+			Body json.RawMessage `json:"patch"`
+		}
+		decoder := json.NewDecoder(bytes.NewReader(item))
+		decoder.DisallowUnknownFields()
+		if err := decoder.Decode(&entry); err != nil {
+			return nil, fmt.Errorf("entry %d: %s. An entry has patch, and may have target and options", i+1, strings.TrimPrefix(err.Error(), "json: "))
+		}
+		patch := entry.Patch
+		if len(entry.Body) > 0 && json.Unmarshal(entry.Body, &patch.Patch) != nil {
+			// The | after patch: was left out, so the patch arrived as YAML and not as text.
+			body, err := yaml.JSONToYAML(entry.Body)
+			if err != nil {
+				return nil, fmt.Errorf("entry %d: %w", i+1, err)
+			}
+			patch.Patch = string(body)
+		}
+		if strings.TrimSpace(patch.Patch) == "" {
+			return nil, fmt.Errorf("entry %d has no patch", i+1)
+		}
+		patches = append(patches, patch)
+	}
+	return patches, nil
+}

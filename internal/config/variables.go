@@ -1,0 +1,54 @@
+package config
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	yamlv3 "go.yaml.in/yaml/v3"
+)
+
+var (
+	variableName = regexp.MustCompile(`^[_a-zA-Z][_a-zA-Z0-9]*$`)
+	// As in a .env file: the value may be quoted, and followed by a comment.
+	assignment = regexp.MustCompile(`^(?:export\s+)?([^\s:=]+)\s*=\s*(?:"(.*?)"|'(.*?)'|(.*?))(?:\s+#.*)?$`)
+)
+
+func parseVariables(content string) (map[string]string, error) {
+	variables, isDotenv := parseAssignments(content)
+	if !isDotenv {
+		// Nodes keep 1.10 and 007 as they were typed.
+		var nodes map[string]yamlv3.Node
+		if err := yamlv3.Unmarshal([]byte(content), &nodes); err != nil {
+			return nil, fmt.Errorf("is neither a YAML map nor NAME=value lines: %w", err)
+		}
+		variables = make(map[string]string, len(nodes))
+		for name, node := range nodes {
+			if node.Kind != yamlv3.ScalarNode {
+				return nil, fmt.Errorf("%q must be a single value", name)
+			}
+			variables[name] = node.Value
+		}
+	}
+	for name := range variables {
+		if !variableName.MatchString(name) {
+			return nil, fmt.Errorf("%q is not a name that Flux substitutes: use letters, digits and _", name)
+		}
+	}
+	return variables, nil
+}
+
+func parseAssignments(content string) (map[string]string, bool) {
+	variables := map[string]string{}
+	for line := range strings.Lines(content) {
+		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+			continue
+		}
+		match := assignment.FindStringSubmatch(line)
+		if match == nil {
+			return nil, false
+		}
+		variables[match[1]] = match[2] + match[3] + match[4]
+	}
+	return variables, true
+}
