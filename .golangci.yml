@@ -39,6 +39,11 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      # go-gitlab is deprecated as a whole, which is why one package keeps it.
+      - path: ^internal/gitlab/
+        linters: [staticcheck]
+        text: SA1019
 
 formatters:
   enable:

@@ -146,9 +146,9 @@ func TestUninstallLeavesASecondFluxWorking(t *testing.T) {
 	kept := w.keeps(t, "ConfigMap/default/ours", "ConfigMap/default/theirs", "Kustomization/tenant/tenant",
 		"CustomResourceDefinition/kustomizations.kustomize.toolkit.fluxcd.io", "ClusterRoleBinding/cluster-reconciler-tenant")
 
-	typo := w.must(t, "uninstall", with{"namespace": "flux-sytem"})
+	typo := w.must(t, "uninstall", with{"namespace": "gitops"})
 	equal(t, "changed, for a namespace without Flux", typo.Changed, false)
-	contains(t, strings.Join(typo.Warnings, "\n"), "no Flux in the namespace flux-sytem")
+	contains(t, strings.Join(typo.Warnings, "\n"), "no Flux in the namespace gitops")
 
 	r := w.must(t, "uninstall")
 	contains(t, r.change(t, plan.Keep, "CustomResourceDefinition/gitrepositories.source.toolkit.fluxcd.io").Reason, "the Flux in tenant")
