@@ -145,6 +145,9 @@ func (l *loader) checkFlux() {
 			l.fail("components", "must include %s: Flux cannot sync without it", needed)
 		}
 	}
+	if _, password, _ := strings.Cut(f.RegistryCredentials, ":"); l.config.Job.Ephemeral(password) {
+		l.fail("registry-credentials", "the password ends with this job, and the cluster could then pull no image. Give a lasting one")
+	}
 	if l.given["registry-credentials"] {
 		l.require("image-pull-secret", "with registry-credentials, to name the Secret")
 	}

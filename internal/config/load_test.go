@@ -97,6 +97,7 @@ func TestInputsThatContradictEachOtherAreRefused(t *testing.T) {
 		"ends with this job":                       {"sync-auth": "token", "git-token": "the-job-token"},
 		"Give a lasting one":                       {"sync-token": "ghs_installation"},
 		"sync-url: ssh:// does not go with":        {"sync-token": "lasting", "sync-url": "git@example.com:team/fleet"},
+		"could then pull no image":                 {"registry-credentials": "gitlab-ci-token:the-job-token", "image-pull-secret": "pull"},
 		"image-pull-secret: is required":           {"registry-credentials": "me:password"},
 		`the name "a" is used twice`:               {"kustomizations": "[{name: a, path: a}, {name: A, path: b}]"},
 		"taken by Flux's own Kustomization":        {"kustomizations": "{name: flux-system, path: a}"},

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/fluxstrap/fluxstrap/internal/cluster"
@@ -25,17 +24,26 @@ func (r *run) observe(runCtx context.Context) (tip repository.Tip, err error) {
 		components := r.renderer(runCtx, version)
 		r.background.Go(func() { _, _ = components() })
 	}
-	group, ctx := errgroup.WithContext(runCtx)
-	observeCluster := sync.OnceValue(func() error { return r.observeCluster(ctx) })
-	group.Go(observeCluster)
-	group.Go(func() error {
-		err := r.openRepository(ctx, r.Config.Git.URL, func() bool { return observeCluster() == nil })
-		if err == nil {
-			tip, err = r.repo.Tip(ctx, r.Config.Git.Branch)
+	// Only a failure cancels it: the tip goes on using it, to fetch a large file when that is read.
+	ctx, cancel := context.WithCancel(runCtx)
+	var first sync.Once
+	fail := func(cause error) {
+		if cause != nil {
+			first.Do(func() { err = cause })
+			cancel()
 		}
-		return err
+	}
+	var group sync.WaitGroup
+	observeCluster := sync.OnceValue(func() error { return r.observeCluster(ctx) })
+	group.Go(func() { fail(observeCluster()) })
+	group.Go(func() {
+		gitErr := r.openRepository(ctx, r.Config.Git.URL, func() bool { return observeCluster() == nil })
+		if gitErr == nil {
+			tip, gitErr = r.repo.Tip(ctx, r.Config.Git.Branch)
+		}
+		fail(gitErr)
 	})
-	err = group.Wait()
+	group.Wait()
 	return tip, err
 }
 

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/fluxstrap/fluxstrap/internal/cluster"
 	"github.com/fluxstrap/fluxstrap/internal/config"
@@ -165,6 +168,13 @@ func (b *bootstrap) build(ctx context.Context) (err error) {
 	if b.desired, err = render.Desire(b.spec, withFlux, b.followed); err != nil {
 		return err
 	}
+	variables, err := b.rootVariables(ctx)
+	if err == nil {
+		err = b.desired.Finish(variables)
+	}
+	if err != nil {
+		return err
+	}
 	if len(b.desired.LeftOut) > 0 {
 		b.Log.Infof("Left to Flux, which alone can read them: %s", strings.Join(b.desired.LeftOut, ", "))
 	}
@@ -173,6 +183,35 @@ func (b *bootstrap) build(ctx context.Context) (err error) {
 		b.Log.Warnf("%s", warning)
 	}
 	return err
+}
+
+// rootVariables reads what Flux substitutes in the root's objects, Flux's own
+// included, if a patch of the user's gives the root a postBuild.
+func (b *bootstrap) rootVariables(ctx context.Context) (map[string]string, error) {
+	postBuild := flux.Spec(flux.Find(b.desired.Own, flux.RootID(b.namespace()))).PostBuild
+	if postBuild == nil || b.spec.Detached || b.cluster == nil {
+		return nil, nil
+	}
+	variables := map[string]string{}
+	for _, from := range postBuild.SubstituteFrom {
+		wanted := flux.New(corev1.SchemeGroupVersion.WithKind(from.Kind), b.namespace(), from.Name)
+		live, err := b.cluster.Get(ctx, wanted)
+		switch {
+		case err != nil:
+			return nil, err
+		case live == nil && !from.Optional:
+			return nil, fmt.Errorf("a patch makes the root substitute from %s, which the cluster lacks, so Flux would fail.\nMake it first, or mark it optional", flux.IDOf(wanted))
+		case flux.Is(wanted, flux.Secret):
+			for name, value := range flux.View[corev1.Secret](live).Data {
+				variables[name] = string(value)
+				b.Secrets.Add(variables[name])
+			}
+		default:
+			maps.Copy(variables, flux.View[corev1.ConfigMap](live).Data)
+		}
+	}
+	maps.Copy(variables, postBuild.Substitute)
+	return variables, nil
 }
 
 func (b *bootstrap) planCredentials(ctx context.Context) (err error) {

@@ -179,6 +179,20 @@ spec: {interval: 1h, prune: false, sourceRef: {kind: GitRepository, name: flux-s
 		equal(t, "the root's account", w.field(t, root, "spec", "serviceAccountName"), "")
 		w.settled(t)
 	})
+	step(t, "a root that the user makes substitute gives no false change", func(t *testing.T) {
+		w.set(with{"patches": `
+- target: {kind: Kustomization, name: flux-system}
+  patch: [{op: add, path: /spec/postBuild, value: {substituteFrom: [{kind: ConfigMap, name: cluster}]}}]
+- target: {kind: ServiceAccount, name: source-controller}
+  patch: [{op: add, path: /metadata/annotations, value: {role: "${role}"}}]
+`})
+		w.refuses(t, "bootstrap", nil, "ConfigMap/flux-system/cluster, which the cluster lacks")
+		// One of Flux's CRDs has ${var} in a description, and Flux substitutes there too.
+		w.Kubectl(t, "create", "configmap", "-n", "flux-system", "cluster", "--from-literal=role=reader", "--from-literal=var=some-value")
+		contains(t, w.must(t, "bootstrap").change(t, plan.Update, "ServiceAccount/flux-system/source-controller").Diff, `role: "reader"`)
+		w.reconcile(t)
+		w.settled(t)
+	})
 }
 
 func TestMovingAClusterIsGuarded(t *testing.T) {

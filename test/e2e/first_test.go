@@ -157,6 +157,13 @@ func TestAPathGivesTheSameFilesHoweverItIsTyped(t *testing.T) {
 	contains(t, w.plans(t, with{"path": "."}).change(t, plan.Create, "flux-system/gotk-sync.yaml").Diff, "+  path: ./\n")
 }
 
+func TestALargeManifestInPathIsFetchedWhenItIsRead(t *testing.T) {
+	t.Parallel()
+	w := worldOn(t, nil)
+	w.repo.Commit(t, "main", files{folder + "/large.yaml": "not: an object\n" + strings.Repeat("# padding\n", 300_000)})
+	w.refuses(t, "plan", nil, "large.yaml: it lacks apiVersion")
+}
+
 func TestARemoteBaseIsLeftToFlux(t *testing.T) {
 	t.Parallel()
 	var fetched atomic.Int32
