@@ -53,7 +53,7 @@ func Markdown(r plan.Report, subject string, limit int) string {
 		}
 		for _, change := range r.Changes {
 			if change.Diff != "" {
-				diff := fenced("diff", Shorten(change.Diff, diffLines(change)))
+				diff := fenced("diff", shownDiff(change))
 				complete = fits("<details><summary>"+htmlCode(change.Name)+"</summary>\n\n"+diff+"</details>\n\n", 0) && complete
 			}
 		}

@@ -4,6 +4,7 @@ package report
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -116,10 +117,13 @@ func Summary(r plan.Report) string {
 
 var targetTitles = map[plan.Target]string{plan.Git: "Git", plan.Host: "Git host", plan.Cluster: "Cluster"}
 
-// diffLines is how much of a diff people are shown. A whole new or deleted file needs less.
-func diffLines(change plan.Change) int {
+var diffHeader = regexp.MustCompile(`^--- .*\n\+\+\+ .*\n`)
+
+// shownDiff is as much of a diff as people are shown, under the change's name. A whole new or deleted file needs less.
+func shownDiff(change plan.Change) string {
+	diff := diffHeader.ReplaceAllString(change.Diff, "")
 	if change.Action == plan.Update {
-		return 120
+		return Shorten(diff, 120)
 	}
-	return 45
+	return Shorten(diff, 45)
 }

@@ -38,7 +38,7 @@ func Text(r plan.Report) []ci.Line {
 		}
 		add(styles[change.Action], text)
 		if r.Command == "plan" {
-			for line := range strings.Lines(Shorten(change.Diff, diffLines(change))) {
+			for line := range strings.Lines(shownDiff(change)) {
 				add(diffStyles[line[0]], "      "+strings.TrimSuffix(line, "\n"))
 			}
 		}
