@@ -3,7 +3,8 @@ ARG GO_IMAGE=docker.io/library/golang:1.26-alpine
 ARG BASE_IMAGE=docker.io/library/busybox:1.37-musl
 
 # This stage cross-compiles and the last one runs nothing, so no platform needs an emulator.
-FROM --platform=${BUILDPLATFORM:-linux} ${GO_IMAGE} AS build
+# The fallbacks are for older builders, which do not set the platforms.
+FROM --platform=${BUILDPLATFORM:-linux/amd64} ${GO_IMAGE} AS build
 
 ARG FLUX_VERSION=v2.9.4
 ARG FLUX_RELEASES=https://github.com/fluxcd/flux2/releases/download
@@ -23,13 +24,14 @@ COPY go.mod go.sum ./
 COPY cmd cmd
 COPY internal internal
 ARG TARGETARCH
-ARG VERSION
-ARG GOFLAGS
+ARG VERSION=devel
+ARG GOFLAGS=""
 RUN CGO_ENABLED=0 GOARCH="$TARGETARCH" go build -buildvcs=false -o /out/fluxstrap \
     -ldflags="-s -w -X main.version=$VERSION -X github.com/fluxstrap/fluxstrap/internal/release.DefaultVersion=v${FLUX_VERSION#v}" \
     ./cmd/fluxstrap
 
-FROM ${BASE_IMAGE}
+# Without --platform, podman 4 keeps that of the stage before.
+FROM --platform=${TARGETPLATFORM:-linux/amd64} ${BASE_IMAGE}
 LABEL org.opencontainers.image.title="fluxstrap" \
       org.opencontainers.image.description="Plan, bootstrap and uninstall Flux CD from a CI job" \
       org.opencontainers.image.licenses="Apache-2.0"
