@@ -1,0 +1,37 @@
+name: test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_call:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-go@v6
+        with:
+          go-version: "1.26"
+          cache-dependency-path: "**/go.sum"
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
+          init-shell: none
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/fluxstrap
+          key: tools-${{ hashFiles('test/tools/**', 'test/controllers/**') }}
+      # As root, which the tests that run containers need.
+      - name: make lint, make test
+        run: sudo env "HOME=$HOME" "PATH=$PATH:$RUNNER_TEMP/bin" .ci/run
+      - name: Give the caches back
+        if: always()
+        run: sudo chown -R "$USER" ~/.cache ~/go

@@ -1,0 +1,40 @@
+# .github/workflows/flux.yml
+#
+# Azure trusts the job's OIDC token: give the app registration a federated
+# credential for the main branch, and one for pull requests.
+name: flux
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+  id-token: write
+
+jobs:
+  flux:
+    runs-on: ubuntu-latest
+    concurrency: flux-prod-${{ github.ref }}
+    env:
+      AZURE_TENANT_ID: ${{ vars.AZURE_TENANT_ID }}
+      AZURE_CLIENT_ID: ${{ vars.AZURE_CLIENT_ID }}
+      AZURE_SUBSCRIPTION_ID: ${{ vars.AZURE_SUBSCRIPTION_ID }}
+    steps:
+      - uses: your-org/fluxstrap@main
+        with:
+          command: ${{ github.event_name == 'push' && 'bootstrap' || 'plan' }}
+          kubeconfig-from: aks
+          cluster: platform/prod # resource group/name
+          path: clusters/prod
+          # It pushes, comments and adds the cluster's deploy key, which the job's own token cannot.
+          git-token: ${{ secrets.FLUX_GIT_TOKEN }}
+          comment: true
+          kustomizations: |
+            - name: infrastructure
+              path: infrastructure/prod
+              wait: true
+            - name: apps
+              path: apps/prod
+              dependsOn: [infrastructure]

@@ -1,0 +1,26 @@
+# .github/workflows/drift.yml
+#
+# The job fails when bootstrap would change something, and its summary shows
+# what. Give it the same inputs as the job that bootstraps. It writes nothing.
+name: drift
+
+on:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  drift:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: your-org/fluxstrap@main
+        with:
+          command: plan
+          detailed-exit-code: true
+          if-no-cluster: fail
+          kubeconfig: ${{ secrets.KUBECONFIG }}
+          path: clusters/prod
+          git-token: ${{ secrets.FLUX_GIT_TOKEN }}

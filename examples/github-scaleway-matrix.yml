@@ -1,0 +1,38 @@
+# .github/workflows/flux.yml
+#
+# Development and staging follow the branch. Production follows a tag: to
+# promote, change the tag below in a pull request, whose plan shows the effect.
+name: flux
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+
+jobs:
+  flux:
+    name: ${{ matrix.cluster }}
+    runs-on: ubuntu-latest
+    concurrency: flux-${{ matrix.cluster }}-${{ github.ref }}
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - {cluster: dev, region: fr-par, follows: branch}
+          - {cluster: staging, region: nl-ams, follows: branch}
+          - {cluster: prod, region: fr-par, follows: "tag:v1.4.0"}
+    steps:
+      - uses: your-org/fluxstrap@main
+        env:
+          SCW_SECRET_KEY: ${{ secrets.SCW_SECRET_KEY }}
+        with:
+          command: ${{ github.event_name == 'push' && 'bootstrap' || 'plan' }}
+          kubeconfig-from: scaleway
+          cluster: ${{ matrix.cluster }}
+          cluster-region: ${{ matrix.region }}
+          path: clusters/${{ matrix.cluster }}
+          sync-ref: ${{ matrix.follows }}
+          git-token: ${{ secrets.FLUX_GIT_TOKEN }}
