@@ -30,12 +30,14 @@ var groups = []group{
 	{name: "golangci-lint", packages: []string{"golangci-lint=2.12.2"}, programs: []string{"golangci-lint"}},
 	{name: "actions", packages: []string{"actionlint=1.7.12", "act=0.2.87"}, programs: []string{"actionlint", "act"}},
 	{name: "opentofu", packages: []string{"opentofu=1.11.5"}, programs: []string{"tofu"}},
-	// npm starts the first node on PATH, so its callers put its folder there.
-	{name: "nodejs", packages: []string{"nodejs=26.10.0"}, programs: []string{"node", "npm", "npx"}},
+	nodejs,
 	{name: "git", packages: []string{"git=2.56.0"}, programs: []string{"git"}, anyVersion: true},
 	{name: "openssh", packages: []string{"openssh=10.5p1"}, programs: []string{"ssh-keygen"}, anyVersion: true},
 	{name: "gnupg", packages: []string{"gnupg=2.5.18"}, programs: []string{"gpg"}, anyVersion: true},
 }
+
+// npm starts the first node on PATH, so its callers put its folder there.
+var nodejs = group{name: "nodejs", packages: []string{"nodejs=26.10.0"}, programs: []string{"node", "npm", "npx"}}
 
 // controllers are compiled from the modules in test/controllers, as no package carries them.
 var controllers = []string{"source-controller", "kustomize-controller"}
@@ -50,6 +52,7 @@ var finders = func() map[string]func() (string, error) {
 	for _, name := range controllers {
 		all[name] = sync.OnceValues(func() (string, error) { return buildController(name) })
 	}
+	all["gitlab-ci-local"] = sync.OnceValues(func() (string, error) { return installFromNPM("gitlab-ci-local") })
 	return all
 }()
 

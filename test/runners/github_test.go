@@ -1,0 +1,119 @@
+package runners
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/fluxstrap/fluxstrap/test/testbed"
+)
+
+// actionFile returns action.yml as it is on a branch. At a release's tag it names a published image.
+func actionFile(t *testing.T) string {
+	return regexp.MustCompile(`image: docker://\S+`).ReplaceAllString(read(t, inProject(t, "action.yml")), "image: Dockerfile")
+}
+
+// actEntry is a line of act's log. Command is a workflow command that act obeyed, or "summary".
+type actEntry struct {
+	Msg, Command, Arg, Content string
+	StepID                     []string
+}
+
+type actLog []actEntry
+
+// commands returns what a step passed to a workflow command.
+func (log actLog) commands(step, command string) string {
+	var args []string
+	for _, entry := range log {
+		if entry.Command == command && slices.Contains(entry.StepID, step) {
+			args = append(args, entry.Arg+entry.Content)
+		}
+	}
+	return strings.Join(args, "\n")
+}
+
+func onGitHub(t *testing.T, e *engine, w *world) {
+	const runnerUser = 1001
+	workspace := checkout(t, w.repo.HTTPS, map[string]string{
+		"action.yml": actionFile(t), ".github/workflows/flux.yml": read(t, "testdata/workflow.yml"),
+	})
+	check(t, os.Chown(workspace, runnerUser, runnerUser))
+	// act can pass the build no arguments, so it finds the image built under the name that it would give it.
+	e.podman(t, "tag", image, "docker.io/library/act-dockeraction")
+	env := bareEnv(t, "DOCKER_HOST="+e.serve(t), "ACT_DISABLE_VERSION_CHECK=1",
+		"GITHUB_TOKEN="+w.git.Token, "SYNC_TOKEN="+w.git.ReadToken, "KUBECONFIG="+base64.StdEncoding.EncodeToString([]byte(read(t, w.Kubeconfig))))
+	act := func(t *testing.T, event string) (log actLog) {
+		text := run(t, workspace, env, tool(t, "act"), event, "--json", "--bind", "--platform", "ubuntu-latest="+runnerImage,
+			"--pull=false", "--rebuild=false", "--action-offline-mode", "--container-daemon-socket=-",
+			"--no-cache-server", "--cache-server-addr=127.0.0.1", "--artifact-server-addr=127.0.0.1",
+			"--github-instance", strings.TrimPrefix(w.git.URL, "https://"),
+			"--secret=GITHUB_TOKEN", "--secret=SYNC_TOKEN", "--secret=KUBECONFIG", "--var", "GIT_CA="+w.git.CA)
+		var shown strings.Builder
+		for line := range strings.Lines(text) {
+			var entry actEntry
+			if json.Unmarshal([]byte(line), &entry) == nil {
+				log = append(log, entry)
+				shown.WriteString(entry.Msg + "\n")
+			}
+		}
+		w.keepsSecretsOutOf(t, shown.String())
+		t.Cleanup(func() {
+			if t.Failed() {
+				t.Log(shown.String())
+			}
+		})
+		return log
+	}
+
+	step(t, "a push plans without a cluster, and bootstraps", func(t *testing.T) {
+		log := act(t, "push")
+		w.has(t, true)
+
+		var got struct {
+			Plan, Mistake, Bootstrap map[string]string
+			Outcome                  string
+		}
+		check(t, json.Unmarshal([]byte(read(t, workspace+"/outputs.json")), &got))
+		head := w.repo.Head(t, "main")
+		for _, c := range []struct{ what, got, want string }{
+			{"the plan's changed", got.Plan["changed"], "true"},
+			{"the plan's cluster-state", got.Plan["cluster-state"], "absent"},
+			{"the outcome of a bad input", got.Outcome, "failure"},
+			{"cluster-state", got.Bootstrap["cluster-state"], "ready"},
+			{"flux-version", got.Bootstrap["flux-version"], testbed.FluxVersion},
+			{"commit", got.Bootstrap["commit"], head},
+			{"revision", got.Bootstrap["revision"], "main@sha1:" + head},
+		} {
+			if c.got != c.want {
+				t.Errorf("%s: got %q, want %q", c.what, c.got, c.want)
+			}
+		}
+		contains(t, got.Mistake["error"], `interval: "soon" is not a duration`)
+		contains(t, log.commands("mistake", "error"), `interval: "soon" is not a duration`)
+		contains(t, log.commands("plan", "warning"), "The cluster is absent")
+		contains(t, log.commands("plan", "summary"), "### fluxstrap plan `"+folder+"`", "| Git | 3 |", "<details>", "```diff")
+		contains(t, log.commands("bootstrap", "summary"), "is Ready at")
+		contains(t, log.commands("bootstrap", "group"), "Wait for Flux")
+		if warnings := log.commands("bootstrap", "warning"); warnings != "" {
+			t.Errorf("bootstrap warned: %s", warnings)
+		}
+
+		for path := "made/for/later/kubeconfig"; path != "."; path = filepath.Dir(path) {
+			info := must(os.Stat(filepath.Join(workspace, path)))(t)
+			if owner := info.Sys().(*syscall.Stat_t); owner.Uid != runnerUser || owner.Gid != runnerUser || !info.IsDir() && info.Mode() != 0o600 {
+				t.Errorf("%s belongs to %d:%d, with the mode %v", path, owner.Uid, owner.Gid, info.Mode())
+			}
+		}
+	})
+
+	step(t, "a run by hand uninstalls, with the kubeconfig that was left for it", func(t *testing.T) {
+		contains(t, act(t, "workflow_dispatch").commands("uninstall", "summary"), "Flux is gone")
+		w.has(t, false)
+	})
+}

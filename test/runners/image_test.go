@@ -1,0 +1,110 @@
+package runners
+
+import (
+	"compress/gzip"
+	"debug/elf"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/fluxstrap/fluxstrap/test/testbed"
+)
+
+const image = "localhost/fluxstrap"
+
+// goPaths are mounted into the build at the same paths, so that it finds this machine's compiled packages.
+type goPaths struct{ GOROOT, GOMODCACHE, GOCACHE string }
+
+func findGo(t *testing.T) (paths goPaths) {
+	check(t, json.Unmarshal([]byte(run(t, inProject(t, "."), nil, "go", "env", "-json", "GOROOT", "GOMODCACHE", "GOCACHE")), &paths))
+	return paths
+}
+
+func (e *engine) buildImages(t *testing.T) {
+	dir, paths := t.TempDir(), findGo(t)
+	// With Gitea's CA as the only root, a job that reaches Git without git-ca has used the image's roots.
+	write(t, dir, map[string]string{"root/etc/ssl/certs/ca-certificates.crt": testbed.SharedGitea(t).CA})
+	e.extendBase(t, goImage, dir,
+		"ENV PATH="+paths.GOROOT+"/bin:/bin GOMODCACHE="+paths.GOMODCACHE+" GOCACHE="+paths.GOCACHE+" GOPROXY=off GOTOOLCHAIN=local")
+	e.buildRunner(t)
+	must(e.build(t, image, runtime.GOARCH, testbed.Releases(t)))(t)
+}
+
+// build builds the project's Dockerfile, with Flux's releases served from a folder while it lasts.
+func (e *engine) build(t *testing.T, name, arch, releases string) (string, error) {
+	t.Helper()
+	root, paths := inProject(t, "."), findGo(t)
+	// This fetches the modules, which the build cannot.
+	run(t, root, append(os.Environ(), "CGO_ENABLED=0", "GOARCH="+arch), "go", "list", "-deps", "./cmd/fluxstrap")
+	server := httptest.NewServer(http.FileServer(http.Dir(releases)))
+	defer server.Close()
+	base := baseImage + "-" + arch // the last stage runs nothing, so the label is enough
+	e.podman(t, "import", "--quiet", "--arch="+arch, "--change=ENV PATH=/usr/local/bin:/bin", e.dir+"/base.tar", base)
+	return e.try("build", "--pull-never", "--layers=false", "--platform=linux/"+arch, "--tag", name,
+		"--volume", paths.GOROOT+":"+paths.GOROOT+":ro", "--volume", paths.GOMODCACHE+":"+paths.GOMODCACHE, "--volume", paths.GOCACHE+":"+paths.GOCACHE,
+		"--build-arg", "GO_IMAGE="+goImage, "--build-arg", "BASE_IMAGE="+base, "--build-arg", "VERSION="+buildVersion,
+		"--build-arg", "FLUX_VERSION="+testbed.FluxVersion, "--build-arg", "FLUX_RELEASES="+server.URL, root)
+}
+
+func theImage(t *testing.T, e *engine, w *world) {
+	t.Run("knows its version and that of its Flux", func(t *testing.T) {
+		contains(t, e.podman(t, "run", "--rm", image, "version"), "fluxstrap "+buildVersion, "Flux version: "+testbed.FluxVersion)
+	})
+
+	t.Run("plans as any user, with its own Flux release and CA roots", func(t *testing.T) {
+		log := e.podman(t, "run", "--rm", "--user=12345:12345", "--read-only",
+			"--env=FLUXSTRAP_GIT_TOKEN="+w.git.Token, image, "plan", "--git-url", w.repo.HTTPS, "--path", folder, "--kubeconfig-from=none")
+		contains(t, log, "+ "+folder+"/flux-system/gotk-components.yaml", "Flux Version: "+testbed.FluxVersion)
+	})
+
+	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
+		t.Run("for "+arch+" has a static binary and is under 40 MB compressed", func(t *testing.T) {
+			name, dir := image, t.TempDir()
+			if arch != runtime.GOARCH {
+				name += "-" + arch
+				must(e.build(t, name, arch, testbed.Releases(t)))(t)
+			}
+			contains(t, e.podman(t, "image", "inspect", "--format={{.Architecture}}", name), arch)
+			binary := filepath.Join(strings.TrimSpace(e.podman(t, "image", "mount", name)), "usr/local/bin/fluxstrap")
+			defer e.podman(t, "image", "unmount", name)
+			file := must(elf.Open(binary))(t)
+			defer file.Close()
+			if file.Machine != machine || !isStatic(binary) {
+				t.Errorf("the binary is for %v; static: %v", file.Machine, isStatic(binary))
+			}
+			e.podman(t, "save", "--quiet", "--output", dir+"/image.tar", name)
+			size := compressedSize(t, dir+"/image.tar")
+			t.Logf("%.1f MB", float64(size)/1e6)
+			if size >= 40e6 {
+				t.Errorf("the image has %d bytes", size)
+			}
+		})
+	}
+
+	t.Run("is not built from a release that fails its checksum", func(t *testing.T) {
+		releases := t.TempDir()
+		check(t, os.CopyFS(releases, os.DirFS(testbed.Releases(t))))
+		write(t, releases, map[string]string{testbed.FluxVersion + "/manifests.tar.gz": "cut short"})
+		log, err := e.build(t, "localhost/damaged", runtime.GOARCH, releases)
+		if err == nil {
+			t.Error("the build passed")
+		}
+		contains(t, log, "manifests.tar.gz: FAILED")
+	})
+}
+
+func compressedSize(t *testing.T, path string) int64 {
+	in, out := must(os.Open(path))(t), must(os.Create(path+".gz"))(t)
+	defer in.Close()
+	defer out.Close()
+	packer := gzip.NewWriter(out)
+	must(io.Copy(packer, in))(t)
+	check(t, packer.Close())
+	return must(out.Stat())(t).Size()
+}

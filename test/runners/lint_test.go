@@ -1,0 +1,194 @@
+package runners
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/fluxstrap/fluxstrap/internal/ci"
+	"github.com/fluxstrap/fluxstrap/internal/config"
+	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/internal/report"
+	"github.com/fluxstrap/fluxstrap/internal/secret"
+)
+
+const (
+	exampleAction = "your-org/fluxstrap@main"
+	// No program here talks to it.
+	exampleOrigin = "https://127.0.0.1:1/your-org/fleet.git"
+)
+
+var yamlBlock = regexp.MustCompile("(?s)```yaml\n(.*?)```")
+
+// examples returns, by name, the files in examples/ and the YAML blocks of the docs that have this at the start of a line.
+func examples(t *testing.T, key string) map[string]string {
+	all := map[string]string{}
+	for _, pattern := range []string{"examples/*.yml", "docs/github.md", "docs/gitlab.md"} {
+		for _, path := range must(filepath.Glob(inProject(t, pattern)))(t) {
+			texts := [][]string{{"", read(t, path)}}
+			if filepath.Ext(path) == ".md" {
+				texts = yamlBlock.FindAllStringSubmatch(read(t, path), -1)
+			}
+			for i, text := range texts {
+				if strings.Contains("\n"+text[1], "\n"+key) {
+					all[fmt.Sprintf("%s-%d", filepath.Base(path), i+1)] = text[1]
+				}
+			}
+		}
+	}
+	if len(all) == 0 {
+		t.Fatalf("no example has %q", key)
+	}
+	return all
+}
+
+// accepts checks inputs as the tool does at the start of a job.
+func accepts(t *testing.T, platform ci.Platform, env ci.Env) {
+	t.Helper()
+	job := ci.Job{Env: env, InCI: true, Platform: platform, ServerURL: "https://example.com", Repository: "your-org/fleet"}
+	if _, warnings, err := config.Load(nil, job, &secret.Set{}); err != nil || len(warnings) > 0 {
+		t.Errorf("%v %v", err, warnings)
+	}
+}
+
+func TestActionlintPassesOnEveryWorkflowAndExample(t *testing.T) {
+	t.Parallel()
+	// As a local action, so that actionlint knows its inputs and outputs.
+	files := map[string]string{"action.yml": actionFile(t), "Dockerfile": "", ".github/workflows/runner-test.yml": read(t, "testdata/workflow.yml")}
+	for _, path := range must(filepath.Glob(inProject(t, ".github/workflows/*")))(t) {
+		files[".github/workflows/"+filepath.Base(path)] = read(t, path)
+	}
+	for name, text := range examples(t, "jobs:") {
+		files[".github/workflows/"+name+".yml"] = strings.ReplaceAll(text, exampleAction, "./")
+	}
+	dir := checkout(t, exampleOrigin, files)
+	lint := func() (string, error) {
+		return try(dir, bareEnv(t), tool(t, "actionlint"), "-shellcheck=", "-pyflakes=")
+	}
+	must(lint())(t)
+
+	write(t, dir, map[string]string{".github/workflows/typo.yml": strings.Replace(read(t, "testdata/workflow.yml"), "git-ca:", "git-cas:", 1)})
+	findings, _ := lint()
+	contains(t, findings, `input "git-cas" is not defined`)
+}
+
+var expression = regexp.MustCompile(`\$\{\{.*?\}\}`)
+
+func TestGitHubExamplesHaveValidInputsAndNoShell(t *testing.T) {
+	t.Parallel()
+	for name, text := range examples(t, "jobs:") {
+		t.Run(name, func(t *testing.T) {
+			var workflow struct {
+				Jobs map[string]struct {
+					Steps []struct {
+						Uses, Run string
+						With      map[string]string
+					}
+				}
+			}
+			check(t, yaml.Unmarshal([]byte(text), &workflow))
+			contains(t, text, "uses: "+exampleAction)
+			for _, job := range workflow.Jobs {
+				for _, step := range job.Steps {
+					if step.Run != "" && !strings.Contains(name, ".md") {
+						t.Errorf("a step runs %q", step.Run)
+					}
+					if step.Uses != exampleAction {
+						continue
+					}
+					env := ci.Env{"INPUT_COMMAND": config.CommandBootstrap}
+					for input, value := range step.With {
+						if expression.FindString(value) != value { // else only a run knows it
+							env["INPUT_"+strings.ToUpper(input)] = expression.ReplaceAllString(value, "x")
+						}
+					}
+					accepts(t, ci.GitHub, env)
+				}
+			}
+		})
+	}
+}
+
+var projectInclude = regexp.MustCompile(`project: your-org/fluxstrap\s+ref: main\s+file: `)
+
+func TestGitLabExamplesFitTheSchemaAndHaveValidInputsAndNoShell(t *testing.T) {
+	t.Parallel()
+	for name, text := range examples(t, "include:") {
+		t.Run(name, func(t *testing.T) {
+			var own struct {
+				Include   []struct{ Inputs map[string]yaml.Node }
+				Variables map[string]string
+			}
+			var template struct {
+				Spec struct{ Inputs map[string]yaml.Node }
+			}
+			check(t, yaml.Unmarshal([]byte(text), &own))
+			check(t, yaml.Unmarshal([]byte(read(t, inProject(t, ".gitlab-ci-template.yml"))), &template))
+			// GitLab refuses an unknown input, and gitlab-ci-local does not.
+			for _, include := range own.Include {
+				for input := range include.Inputs {
+					if _, known := template.Spec.Inputs[input]; !known {
+						t.Errorf("the template has no input %q", input)
+					}
+				}
+			}
+			local := projectInclude.ReplaceAllString(text, "local: ")
+			local = strings.ReplaceAll(local, "component: $CI_SERVER_FQDN/your-org/fluxstrap/fluxstrap@main", "local: templates/fluxstrap.yml")
+			if strings.Contains(local, "- project:") || strings.Contains(local, "- component:") || strings.Contains(local, "- remote:") {
+				t.Fatal("it includes something that is not in this project")
+			}
+			checked := 0
+			for jobName, job := range newPipeline(t, exampleOrigin, local, bareEnv(t)).jobs(t) {
+				if job.Variables["INCLUDED_COMMAND"] == nil {
+					if !strings.Contains(name, ".md") {
+						t.Errorf("the job %s is not the template's", jobName)
+					}
+					continue
+				}
+				checked++
+				accepts(t, ci.GitLab, jobEnv(own.Variables, job))
+			}
+			if want := 3 * len(own.Include); checked != want {
+				t.Errorf("the template gave %d jobs, want %d", checked, want)
+			}
+		})
+	}
+}
+
+// jobEnv is what the template's script hands to the tool.
+func jobEnv(shared map[string]string, job gitLabJob) ci.Env {
+	env := ci.Env{}
+	for name, value := range shared {
+		env[name] = value
+	}
+	for name, value := range job.Variables {
+		if long, ok := value.(map[string]any); ok {
+			value = long["value"]
+		}
+		name = strings.Replace(name, "INCLUDED_", "FLUXSTRAP_", 1)
+		env[name] = cmp.Or(fmt.Sprint(value), env[name])
+	}
+	return env
+}
+
+func TestExamplesAndDocsNameOnlyVariablesThatExist(t *testing.T) {
+	t.Parallel()
+	variable := regexp.MustCompile(`FLUXSTRAP_[A-Z_]*[A-Z]\b`)
+	for _, pattern := range []string{"examples/*", "docs/*.md", "README.md"} {
+		for _, path := range must(filepath.Glob(inProject(t, pattern)))(t) {
+			for _, name := range variable.FindAllString(read(t, path), -1) {
+				isInput := slices.ContainsFunc(config.Inputs(), func(in config.Input) bool { return in.Variable() == name })
+				isOutput := slices.ContainsFunc(report.Outputs(plan.Report{}), func(out report.Output) bool { return out.Variable() == name })
+				if !isInput && !isOutput {
+					t.Errorf("%s names %s", filepath.Base(path), name)
+				}
+			}
+		}
+	}
+}
