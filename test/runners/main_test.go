@@ -159,9 +159,9 @@ func checkout(t *testing.T, origin string, files map[string]string) string {
 	return dir
 }
 
-func git(t *testing.T, dir string, args ...string) string {
+func git(t *testing.T, dir string, args ...string) {
 	t.Helper()
-	return run(t, dir, bareEnv(t), tool(t, "git"), append([]string{"-c", "user.name=test", "-c", "user.email=test@example.com"}, args...)...)
+	run(t, dir, bareEnv(t), tool(t, "git"), append([]string{"-c", "user.name=test", "-c", "user.email=test@example.com"}, args...)...)
 }
 
 func contains(t *testing.T, text string, parts ...string) {
