@@ -102,6 +102,8 @@ cgroup_manager = "cgroupfs"
 events_logger = "file"
 lock_type = "file"
 pull_policy = "never"
+# How many seconds a monitor process outlives each command that act runs.
+exit_command_delay = 10
 tmp_dir = '%[1]s/tmp'
 `, e.dir, min(files.Max, 4096)),
 	})
@@ -110,7 +112,17 @@ tmp_dir = '%[1]s/tmp'
 		if left, err := e.try("ps", "--all", "--quiet"); err == nil && left != "" {
 			_, _ = e.try(append([]string{"rm", "--force", "--time=0"}, strings.Fields(left)...)...)
 		}
+		testbed.Eventually(t, "podman's processes have ended", func() bool { return !e.inUse() })
 		_ = os.RemoveAll(e.dir)
+	})
+}
+
+// inUse reports whether any process has the engine's folder among its arguments.
+func (e *engine) inUse() bool {
+	processes, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	return slices.ContainsFunc(processes, func(path string) bool {
+		args, _ := os.ReadFile(path)
+		return strings.Contains(string(args), e.dir+"/")
 	})
 }
 
