@@ -15,7 +15,7 @@ DIST := dist
 IMAGE :=
 SHA256 := $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 
-.PHONY: build generate dist test lint demo
+.PHONY: build generate dist test lint demo bench soak
 
 build:
 	go build -o bin/fluxstrap ./cmd/fluxstrap
@@ -49,3 +49,10 @@ lint:
 
 demo:
 	@go run ./test/demo
+
+# For instance BENCHFLAGS='-only life -rounds 9'.
+bench:
+	@go run ./test/bench $(BENCHFLAGS)
+
+soak:
+	go test ./test/e2e -count=1 -timeout=3h -v -run KilledAtAnyWrite -soak
