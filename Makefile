@@ -48,6 +48,7 @@ lint:
 	linter="$$($(INSTALL) golangci-lint)" && "$$linter" run ./...
 
 demo:
+	@echo "Building the demo. The first run also installs its servers and compiles two Flux controllers, which takes some minutes."
 	@go run ./test/demo
 
 # For instance BENCHFLAGS='-only life -rounds 9'.

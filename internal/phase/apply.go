@@ -96,7 +96,15 @@ func (b *bootstrap) releaseRoot(ctx context.Context) error {
 	if err := b.cluster.Resume(ctx, b.suspended...); err != nil {
 		return err
 	}
-	return b.cluster.Resume(ctx, b.root())
+	err := b.cluster.Resume(ctx, b.root())
+	b.released = err == nil
+	return err
+}
+
+func (b *bootstrap) warnIfHeld() {
+	if b.held && !b.released {
+		b.Log.Warnf("%s stays suspended until a bootstrap succeeds: Flux must not build an old commit with the new settings. Workloads keep running.", flux.RootID(b.namespace()))
+	}
 }
 
 // apply carries out the deltas that are still to do and that match.

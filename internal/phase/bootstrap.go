@@ -23,6 +23,7 @@ func (r *run) bootstrap(ctx context.Context) error {
 	if err := inOrder(ctx, b.createRepository, b.push); err != nil || r.cluster == nil {
 		return err
 	}
+	defer b.warnIfHeld()
 	return inOrder(ctx,
 		b.holdRoot,
 		b.applyNamespace,

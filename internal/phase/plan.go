@@ -45,9 +45,9 @@ type bootstrap struct {
 	credentials *credential.Update
 
 	// While it is carried out.
-	head   string // the branch's commit that holds the files
-	held   bool
-	synced cluster.Sync // of the followed source
+	head           string       // the branch's commit that holds the files
+	held, released bool         // the root
+	synced         cluster.Sync // of the followed source
 }
 
 func (r *run) planBootstrap(ctx context.Context) (*bootstrap, error) {

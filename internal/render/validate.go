@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	openapi "k8s.io/kube-openapi/pkg/validation/spec"
 	"k8s.io/kube-openapi/pkg/validation/strfmt"
 	"k8s.io/kube-openapi/pkg/validation/validate"
@@ -40,31 +41,34 @@ func checkAPIVersions(built *Built, own []flux.Object, version string) error {
 		version, strings.Join(slices.Compact(problems), "\n  "))
 }
 
-// checkSchema holds the input kustomizations against the release's CRD.
+// checkSchema holds the sync objects against the release's CRDs, which a new
+// cluster cannot do before the commit is pushed.
 func checkSchema(spec Spec, own []flux.Object) error {
-	made := flux.Filter(flux.OfKind(own, flux.Kustomization), func(o flux.Object) bool { return flux.MadeByTool(o) })
-	if len(made) == 0 {
-		return nil
-	}
-	schema, err := specSchema(flux.Find(own, flux.NewID(flux.CRD, "", "kustomizations."+flux.Kustomization.Group)))
-	if err != nil {
-		return err
-	}
+	// Until Flux has substituted a root's variables, a field may hold anything.
+	substitutes := flux.Spec(flux.Find(own, flux.RootID(spec.Config.Flux.Namespace))).PostBuild != nil
 	var problems []string
-	for _, k := range made {
-		found := unknownFields(schema, k.Object["spec"], "")
-		for _, err := range validate.NewSchemaValidator(schema, nil, "", strfmt.Default).Validate(k.Object["spec"]).Errors {
-			found = append(found, strings.TrimPrefix(strings.Replace(err.Error(), " in body", "", 1), "."))
+	for plural, kind := range map[string]schema.GroupVersionKind{"gitrepositories": flux.GitRepository, "kustomizations": flux.Kustomization} {
+		rules, err := specSchema(flux.Find(own, flux.NewID(flux.CRD, "", plural+"."+kind.Group)))
+		if err != nil {
+			return err
 		}
-		for _, problem := range found {
-			problems = append(problems, k.GetName()+": "+problem)
+		for _, o := range flux.OfKind(own, kind) {
+			found := unknownFields(rules, o.Object["spec"], "")
+			if !substitutes {
+				for _, err := range validate.NewSchemaValidator(rules, nil, "", strfmt.Default).Validate(o.Object["spec"]).Errors {
+					found = append(found, strings.TrimPrefix(strings.Replace(err.Error(), " in body", "", 1), "."))
+				}
+			}
+			for _, problem := range found {
+				problems = append(problems, flux.IDOf(o).String()+": "+problem)
+			}
 		}
 	}
 	if len(problems) == 0 {
 		return nil
 	}
 	slices.Sort(problems)
-	return fmt.Errorf("kustomizations: Flux %s would refuse these:\n  %s", spec.Version, strings.Join(problems, "\n  "))
+	return fmt.Errorf("Flux %s would refuse these:\n  %s\nCheck kustomizations and patches, or choose a newer flux-version", spec.Version, strings.Join(problems, "\n  "))
 }
 
 func specSchema(crd flux.Object) (*openapi.Schema, error) {
@@ -84,30 +88,30 @@ func specSchema(crd flux.Object) (*openapi.Schema, error) {
 		return nil, fmt.Errorf("cannot read the schema of %s: %w", crd.GetName(), err)
 	}
 	for _, version := range parsed.Spec.Versions {
-		if schema, ok := version.Schema.OpenAPIV3Schema.Properties["spec"]; ok && version.Name == flux.Kustomization.Version {
-			return &schema, nil
+		if rules, ok := version.Schema.OpenAPIV3Schema.Properties["spec"]; ok && version.Name == flux.Kustomization.Version {
+			return &rules, nil
 		}
 	}
 	return nil, errors.New(crd.GetName() + " has no schema for v1")
 }
 
 // unknownFields finds what a CRD's schema passes over, and the API server refuses.
-func unknownFields(schema *openapi.Schema, value any, at string) []string {
+func unknownFields(rules *openapi.Schema, value any, at string) []string {
 	var problems []string
 	switch v := value.(type) {
 	case map[string]any:
 		for key, child := range v {
-			if property, known := schema.Properties[key]; known {
+			if property, known := rules.Properties[key]; known {
 				problems = append(problems, unknownFields(&property, child, at+key+".")...)
-			} else if len(schema.Properties) > 0 {
-				known := slices.Sorted(maps.Keys(schema.Properties))
+			} else if len(rules.Properties) > 0 {
+				known := slices.Sorted(maps.Keys(rules.Properties))
 				problems = append(problems, fmt.Sprintf("there is no field %q.%s", at+key, suggest.DidYouMean(key, known)))
 			}
 		}
 	case []any:
 		for _, item := range v {
-			if schema.Items != nil && schema.Items.Schema != nil {
-				problems = append(problems, unknownFields(schema.Items.Schema, item, at)...)
+			if rules.Items != nil && rules.Items.Schema != nil {
+				problems = append(problems, unknownFields(rules.Items.Schema, item, at)...)
 			}
 		}
 	}

@@ -72,10 +72,7 @@ func TestDriftIsShownAndRepaired(t *testing.T) {
 
 	step(t, "a plan with read-only rights finds no false change", func(t *testing.T) { w.settled(t, reader, with{"git-token": w.git.ReadToken}) })
 	step(t, "a scaled controller, a deleted CRD, a deleted Secret and an edited file", func(t *testing.T) {
-		w.Kubectl(t, "scale", "deployment", "-n", "flux-system", "kustomize-controller", "--replicas=0")
-		testbed.Eventually(t, "Flux cannot repair it", func() bool {
-			return w.Kubectl(t, "get", "pods", "-n", "flux-system", "-l", "app=kustomize-controller", "-o", "name") == ""
-		})
+		w.scaleToZero(t, "kustomize-controller")
 		w.Kubectl(t, "delete", "crd", "alerts.notification.toolkit.fluxcd.io")
 		w.Kubectl(t, "delete", "secret", "-n", "flux-system", "flux-system")
 		w.Kubectl(t, "label", "serviceaccount", "-n", "flux-system", "source-controller", "by=hand")

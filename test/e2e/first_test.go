@@ -84,6 +84,10 @@ func TestWhatCannotWorkIsRefusedBeforeAnyWrite(t *testing.T) {
 			inputs: with{"kustomizations": "- {name: apps, path: apps, prunes: true, interval: often, wait: 3}"},
 			want:   []string{`no field "prunes". Did you mean "prune"?`, "apps: interval should match", "apps: wait must be of type boolean"},
 		},
+		"a patch that makes the source invalid": {
+			inputs: with{"patches": "{target: {kind: GitRepository}, patch: [{op: add, path: /spec/provider, value: other}]}"},
+			want:   []string{source + ": provider should be one of"},
+		},
 		"a Kustomization that would substitute in Flux's own manifests": {
 			inputs: with{"kustomizations": "- {name: all, path: .}", "variables": "a=b"}, want: []string{"takes in the cluster's own folder"},
 		},
@@ -272,6 +276,7 @@ func TestTheReasonForAWaitShowsWhenItAppears(t *testing.T) {
 			}
 		}
 		contains(t, r.Error, append(reasons, "timed out after")...)
+		equal(t, "a warning that the root is suspended", strings.Contains(strings.Join(r.Warnings, ""), "stays suspended"), w.field(t, root, "spec", "suspend") == "true")
 	}
 
 	step(t, "a quota refuses the Pod", func(t *testing.T) {

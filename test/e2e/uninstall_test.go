@@ -76,8 +76,7 @@ webhooks:
 		w.plans(t, absent, with{"destroy": "true", "allow-prune": "true"}).change(t, plan.Delete, syncFile)
 	})
 	step(t, "dead controllers, finalizers in many namespaces and an API that is down do not stop it", func(t *testing.T) {
-		w.Kubectl(t, "scale", "deployment", "-n", "flux-system", "--all", "--replicas=0")
-		testbed.Eventually(t, "the controllers are dead", func() bool { return w.Kubectl(t, "get", "pods", "-n", "flux-system", "-o", "name") == "" })
+		w.scaleToZero(t, "kustomize-controller", "source-controller")
 		var objects strings.Builder
 		for i := range 12 {
 			fmt.Fprintf(&objects, "{apiVersion: v1, kind: Namespace, metadata: {name: team-%d}}\n---\n", i)
@@ -106,8 +105,7 @@ func TestUninstallAfterTroubleWithTheNamespaceOrTheNode(t *testing.T) {
 	application := w.keeps(t, "Deployment/default/shop")
 
 	step(t, "a namespace that is stuck in Terminating stops a bootstrap at once, and uninstall finishes it", func(t *testing.T) {
-		w.Kubectl(t, "scale", "deployment", "-n", "flux-system", "--all", "--replicas=0")
-		testbed.Eventually(t, "the controllers are dead", func() bool { return w.Kubectl(t, "get", "pods", "-n", "flux-system", "-o", "name") == "" })
+		w.scaleToZero(t, "kustomize-controller", "source-controller")
 		w.Kubectl(t, "delete", "namespace", "flux-system", "--wait=false")
 		testbed.Eventually(t, "it is stuck", func() bool {
 			return strings.Contains(w.field(t, "Namespace/flux-system", "status", "conditions"), "finalizers.fluxcd.io")
