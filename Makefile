@@ -43,6 +43,8 @@ test:
 	@# From its own folder, because only then does Go show a passing package's output, which says what was skipped.
 	cd test/runners && go test $(TESTFLAGS)
 
+# The linter's shared cache would answer with the paths of another checkout, which no exclusion matches.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint:
 	go vet ./...
 	linter="$$($(INSTALL) golangci-lint)" && "$$linter" run ./...
