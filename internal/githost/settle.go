@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -55,6 +53,5 @@ func mayHaveBeenLost(err error) bool {
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		return strings.EqualFold(request.Op, http.MethodPost)
 	}
-	_, brokeOff := errors.AsType[*net.OpError](err)
-	return brokeOff || errors.Is(err, io.ErrUnexpectedEOF)
+	return errors.Is(err, httpclient.ErrBrokeOff)
 }

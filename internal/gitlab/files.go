@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	api "github.com/xanzy/go-gitlab"
+
+	"github.com/fluxstrap/fluxstrap/internal/httpclient"
 )
 
 // Job is the latest attempt at a job of a pipeline.
@@ -73,12 +75,14 @@ func (c *Client) StateURL(name string) string {
 }
 
 func (c *Client) download(ctx context.Context, path string, query any) ([]byte, error) {
-	var content bytes.Buffer
-	response, err := c.getBelowProject(ctx, path, query, &content)
-	if urlErr, ok := errors.AsType[*url.Error](err); ok {
-		urlErr.URL, _, _ = strings.Cut(urlErr.URL, "?") // the signature of object storage
-	}
-	return content.Bytes(), asStatusError(response, err)
+	return httpclient.Whole(func() ([]byte, error) {
+		var content bytes.Buffer
+		response, err := c.getBelowProject(ctx, path, query, &content)
+		if urlErr, ok := errors.AsType[*url.Error](err); ok {
+			urlErr.URL, _, _ = strings.Cut(urlErr.URL, "?") // the signature of object storage
+		}
+		return content.Bytes(), asStatusError(response, err)
+	})
 }
 
 // getBelowProject reaches what go-gitlab lacks, or does not escape.

@@ -62,7 +62,11 @@ func asStatusError(response *api.Response, err error) error {
 func everyPage[T any](get func(api.ListOptions) ([]T, *api.Response, error)) ([]T, error) {
 	var all []T
 	for page := 1; ; {
-		items, response, err := get(api.ListOptions{Page: page, PerPage: 100})
+		var response *api.Response
+		items, err := httpclient.Whole(func() (items []T, err error) {
+			items, response, err = get(api.ListOptions{Page: page, PerPage: 100})
+			return items, err
+		})
 		if err != nil {
 			return nil, asStatusError(response, err)
 		}

@@ -149,23 +149,23 @@ type reply struct {
 	content []byte
 }
 
-// read asks again for a reply that breaks off, which Retry cannot see: its work ends with the header.
 func (a API) read(ctx context.Context, method, target string, body any) (reply, error) {
-	const maxAttempts = 4
-	for attempt := 1; ; attempt++ {
+	once := func() (reply, error) {
 		response, err := a.Open(ctx, method, target, body)
 		if err != nil {
 			return reply{}, err
 		}
-		content, err := io.ReadAll(response.Body)
-		_ = response.Body.Close()
-		if err == nil {
-			return reply{withoutQuery(response.Request.URL), response.Header, content}, nil
+		defer func() { _ = response.Body.Close() }()
+		got := reply{address: withoutQuery(response.Request.URL), header: response.Header}
+		if got.content, err = io.ReadAll(response.Body); err != nil {
+			return reply{}, fmt.Errorf("%s %s: %w", method, got.address, err)
 		}
-		if _, tooLarge := errors.AsType[*TooLargeError](err); tooLarge || attempt == maxAttempts || !repeatable(ctx, method) {
-			return reply{}, fmt.Errorf("%s %s: %w", method, withoutQuery(response.Request.URL), err)
-		}
+		return got, nil
 	}
+	if !repeatable(ctx, method) {
+		return once()
+	}
+	return Whole(once)
 }
 
 func withoutQuery(u *url.URL) string { return u.Scheme + "://" + u.Host + u.EscapedPath() }

@@ -91,6 +91,26 @@ func TestJSONAsksAgainForAReplyThatBreaksOffAndFindsTheNextPage(t *testing.T) {
 	}
 }
 
+func TestAStreamThatIsResetCountsAsBrokenOffAndIsGivenUpInTheEnd(t *testing.T) {
+	var requests atomic.Int32
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		requests.Add(1)
+		_, _ = io.WriteString(w, "[1,")
+		_ = http.NewResponseController(w).Flush()
+		panic(http.ErrAbortHandler)
+	}))
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	defer server.Close()
+	api := API{Client: &http.Client{Transport: Limit(server.Client().Transport, 1<<20)}, Base: server.URL}
+	for method, want := range map[string]int32{http.MethodGet: maxReads, http.MethodPost: 1} {
+		requests.Store(0)
+		if _, err := api.Bytes(t.Context(), method, "/", nil); !errors.Is(err, ErrBrokeOff) || requests.Load() != want {
+			t.Errorf("%s: got %v after %d requests, want %d", method, err, requests.Load(), want)
+		}
+	}
+}
+
 func TestAnErrorShowsNeitherTheQueryNorHalfAWord(t *testing.T) {
 	api := serve(t, func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "no\n  way "+strings.Repeat("secret", 1000), http.StatusForbidden)

@@ -8,7 +8,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -83,45 +82,4 @@ func sameOrigin(a, b *url.URL) bool {
 		return cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
 	}
 	return a.Scheme == b.Scheme && strings.EqualFold(a.Hostname(), b.Hostname()) && port(a) == port(b)
-}
-
-// TooLargeError is the refusal of a reply past its limit.
-type TooLargeError struct{ Limit int64 }
-
-func (e *TooLargeError) Error() string {
-	return fmt.Sprintf("the reply is larger than the limit of %d MiB", e.Limit>>20)
-}
-
-// Limit wraps a transport so that reading more of a reply fails with *TooLargeError.
-func Limit(next http.RoundTripper, maxBody int64) http.RoundTripper { return limited{next, maxBody} }
-
-type limited struct {
-	next http.RoundTripper
-	max  int64
-}
-
-func (l limited) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := l.next.RoundTrip(request)
-	if err != nil {
-		return nil, err
-	}
-	if response.ContentLength > l.max {
-		_ = response.Body.Close()
-		return nil, &TooLargeError{l.max}
-	}
-	response.Body = &limitedBody{ReadCloser: response.Body, max: l.max}
-	return response, nil
-}
-
-type limitedBody struct {
-	io.ReadCloser
-	read, max int64
-}
-
-func (b *limitedBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if b.read += int64(n); b.read > b.max {
-		return 0, &TooLargeError{b.max}
-	}
-	return n, err
 }

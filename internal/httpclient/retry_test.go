@@ -124,7 +124,7 @@ func TestAReplyThatFallsSilentEnds(t *testing.T) {
 			return &http.Response{StatusCode: 200, Body: body, Request: r}, nil
 		})
 		_, err := API{Base: "https://api", Client: &http.Client{Transport: unstalled{silent}}}.Bytes(t.Context(), http.MethodGet, "/", nil)
-		if err == nil || !strings.Contains(err.Error(), "the reply stopped") {
+		if err == nil || !strings.Contains(err.Error(), "nothing came for 1m") {
 			t.Errorf("got %v", err)
 		}
 	})

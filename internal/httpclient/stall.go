@@ -35,7 +35,7 @@ func (b watchedBody) Read(p []byte) (int, error) {
 	timer := time.AfterFunc(maxSilence, b.cancel)
 	n, err := b.ReadCloser.Read(p)
 	if !timer.Stop() {
-		err = fmt.Errorf("the reply stopped for %s", maxSilence)
+		err = fmt.Errorf("nothing came for %s", maxSilence)
 	}
 	return n, err
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -67,7 +66,7 @@ func explainProbe(server string, err error, inCI bool) error {
 		return fmt.Errorf("the certificate of the API server %s is not trusted: %w. Check the cluster's CA and address", server, urlErr.Err)
 	case isOp && op.Op == "remote error", notTLS, errors.Is(err, http.ErrSchemeMismatch):
 		return fmt.Errorf("TLS with the API server %s failed: %w", server, err)
-	case code == http.StatusTooManyRequests, code >= 500, errors.Is(err, io.ErrUnexpectedEOF):
+	case code == http.StatusTooManyRequests, code >= 500, errors.Is(err, httpclient.ErrBrokeOff):
 		return &unreachable{server, err.Error()}
 	case errors.Is(err, context.DeadlineExceeded):
 		return &unreachable{server, "no reply. Check that a firewall or an allow-list lets this machine in"}

@@ -7,7 +7,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/http"
 	"net/url"
@@ -94,13 +93,9 @@ func (f Finder) archive(ctx context.Context, place, version string) ([]byte, err
 	}
 	downloaded := map[string][]byte{}
 	archive, err := verified(version, func(name string) ([]byte, error) {
-		response, err := httpclient.API{Client: client, Base: place}.Open(ctx, http.MethodGet, "/"+version+"/"+name, nil)
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = response.Body.Close() }()
-		downloaded[name], err = io.ReadAll(response.Body)
-		return downloaded[name], err
+		content, err := httpclient.API{Client: client, Base: place}.Bytes(ctx, http.MethodGet, "/"+version+"/"+name, nil)
+		downloaded[name] = content
+		return content, err
 	})
 	// The cache is best effort: what is read from it is verified again.
 	if err == nil && f.Cache != "" && os.MkdirAll(cached, 0o700) == nil {

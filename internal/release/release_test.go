@@ -75,6 +75,23 @@ func TestADownloadIsCachedAndADamagedCacheIsFetchedAgain(t *testing.T) {
 	}
 }
 
+func TestADownloadThatBreaksOffIsMadeAgain(t *testing.T) {
+	files := http.FileServer(http.Dir(publish(t, pack(t, map[string]string{"rbac.yaml": "roles"}))))
+	var requests atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if requests.Add(1)%2 == 1 {
+			w.Header().Set("Content-Length", "100")
+			_, _ = w.Write([]byte("cut sh"))
+			return
+		}
+		files.ServeHTTP(w, r)
+	}))
+	defer server.Close()
+	if bundle, err := NewFinder(server.URL, "").Find(t.Context(), "v2.8.8"); err != nil || string(bundle.Files["rbac.yaml"]) != "roles" {
+		t.Errorf("got %v, %v", bundle, err)
+	}
+}
+
 func TestNoNameInAnArchiveLeadsOutOfItsFolder(t *testing.T) {
 	files, err := unpack(pack(t, map[string]string{"rbac.yaml": "a", "../up.yaml": "b", "/etc/abs.yaml": "c", "sub/x.yaml": "d"}))
 	if names := slices.Collect(maps.Keys(files)); err != nil || !slices.Equal(names, []string{"rbac.yaml"}) {

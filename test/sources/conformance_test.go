@@ -94,6 +94,10 @@ func conformance(t *testing.T, cluster clusters.Cluster) {
 				t.Errorf("the first request was not repeated: %v", requests)
 			}
 		})
+		check("asks again for a reply that breaks off", func(t *testing.T, fake *clusters.Fake) {
+			fake.Break(clusters.Cut)
+			start(t, fake, nil).isReady()
+		})
 		check("does not take a malformed reply for absence", func(t *testing.T, fake *clusters.Fake) {
 			fake.Break(clusters.Garble)
 			if report, _ := start(t, fake, nil, "--if-no-cluster=continue").ends(1); !strings.Contains(report.Error, "malformed") && !strings.Contains(report.Error, "not valid JSON") {

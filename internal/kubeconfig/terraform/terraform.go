@@ -129,12 +129,14 @@ func basic(user, password string) http.Header {
 }
 
 func download(ctx context.Context, api httpclient.API) (string, error) {
-	response, err := api.Open(ctx, http.MethodGet, api.Base, nil)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = response.Body.Close() }()
-	return readAll(response.Body, response.ContentLength)
+	return httpclient.Whole(func() (string, error) {
+		response, err := api.Open(ctx, http.MethodGet, api.Base, nil)
+		if err != nil {
+			return "", err
+		}
+		defer func() { _ = response.Body.Close() }()
+		return readAll(response.Body, response.ContentLength)
+	})
 }
 
 func readFile(path string) (string, error) {

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -57,6 +58,8 @@ const (
 	Throttle
 	// Garble answers with a web page.
 	Garble
+	// Cut ends the first reply to each URL halfway.
+	Cut
 )
 
 // Fake is one vendor's API.
@@ -159,6 +162,14 @@ func (f *Fake) handle(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "Retry later", http.StatusTooManyRequests)
 	case fault == Garble:
 		_, _ = io.WriteString(w, "<html><body>Sign in to the guest network</body></html>")
+	case fault == Cut && !repeated:
+		whole := httptest.NewRecorder()
+		f.mux.ServeHTTP(whole, r)
+		maps.Copy(w.Header(), whole.Header())
+		w.WriteHeader(whole.Code)
+		_, _ = w.Write(whole.Body.Bytes()[:whole.Body.Len()/2])
+		_ = http.NewResponseController(w).Flush()
+		panic(http.ErrAbortHandler)
 	default:
 		f.mux.ServeHTTP(w, r)
 	}
