@@ -225,6 +225,20 @@ func TestYAMLBombsAreRefused(t *testing.T) {
 	}
 }
 
+func TestAPatchReachesKustomizeInAFormThatItReads(t *testing.T) {
+	const block = "- op: remove\n  path: /a\n"
+	for given, want := range map[string]string{
+		`[{op: remove, path: /a}]`:              block,
+		`'[{op: remove, path: /a}]'`:            block,
+		`'[{"op": "remove", "path": "/a"}]'`:    `[{"op": "remove", "path": "/a"}]`,
+		`'- {op: remove, path: /a} # not used'`: "- {op: remove, path: /a} # not used",
+	} {
+		if got := mustLoad(t, flags{"patches": "- patch: " + given}, nil).Flux.Patches[0].Patch; got != want {
+			t.Errorf("%s: got %q, want %q", given, got, want)
+		}
+	}
+}
+
 func FuzzAnInputIsEitherUsableOrRefused(f *testing.F) {
 	for _, seed := range []string{"a/../b", "tag:v1", "- {name: a, path: ./x, dependsOn: [b]}", "a=b", "- patch: x", "-----BEGIN A----- b -----END A-----", "'", bomb} {
 		f.Add(seed)

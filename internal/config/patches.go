@@ -44,13 +44,8 @@ func parsePatches(content string) ([]Patch, error) {
 			return nil, fmt.Errorf("entry %d: %s. An entry has patch, and may have target and options", i+1, strings.TrimPrefix(err.Error(), "json: "))
 		}
 		patch := entry.Patch
-		if len(entry.Body) > 0 && json.Unmarshal(entry.Body, &patch.Patch) != nil {
-			// The | after patch: was left out, so the patch arrived as YAML and not as text.
-			body, err := yaml.JSONToYAML(entry.Body)
-			if err != nil {
-				return nil, fmt.Errorf("entry %d: %w", i+1, err)
-			}
-			patch.Patch = string(body)
+		if patch.Patch, err = patchText(entry.Body); err != nil {
+			return nil, fmt.Errorf("entry %d: %w", i+1, err)
 		}
 		if strings.TrimSpace(patch.Patch) == "" {
 			return nil, fmt.Errorf("entry %d has no patch", i+1)
@@ -58,4 +53,27 @@ func parsePatches(content string) ([]Patch, error) {
 		patches = append(patches, patch)
 	}
 	return patches, nil
+}
+
+// patchText returns a patch in a form that kustomize reads.
+func patchText(body json.RawMessage) (text string, err error) {
+	switch {
+	case len(body) == 0:
+		return "", nil
+	case json.Unmarshal(body, &text) != nil:
+		// The | after patch: was left out, so the patch arrived as YAML and not as text.
+	case strings.HasPrefix(strings.TrimSpace(text), "[") && !json.Valid([]byte(text)):
+		// kustomize takes whatever begins with [ for JSON, and so fails on YAML's flow style.
+		operations, err := decodeList(text, "")
+		if err != nil {
+			return "", fmt.Errorf("its patch %w", err)
+		}
+		if body, err = json.Marshal(operations); err != nil {
+			return "", err
+		}
+	default:
+		return text, nil
+	}
+	block, err := yaml.JSONToYAML(body)
+	return string(block), err
 }

@@ -3,9 +3,11 @@ package render
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"unicode"
 
 	yamlv3 "go.yaml.in/yaml/v3"
+	kustypes "sigs.k8s.io/kustomize/api/types"
 )
 
 const maxExpandedNodes = 2_000_000
@@ -56,4 +58,21 @@ func checkAliases(content []byte) error {
 		total += size(&document)
 	}
 	return errors.New("grows past the limit of two million values when its aliases are expanded")
+}
+
+// checkInlineAliases does the same for the YAML that a kustomization holds as text.
+func checkInlineAliases(k *kustypes.Kustomization) error {
+	texts := slices.Concat(k.Generators, k.Transformers, k.Validators)
+	for _, patch := range slices.Concat(k.Patches, k.PatchesJson6902) { //nolint:staticcheck // users still have it
+		texts = append(texts, patch.Patch)
+	}
+	for _, patch := range k.PatchesStrategicMerge { //nolint:staticcheck // users still have it
+		texts = append(texts, string(patch))
+	}
+	for _, text := range texts {
+		if err := checkAliases([]byte(text)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -2,6 +2,7 @@ package render
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io/fs"
 	"path"
@@ -29,6 +30,8 @@ type artifact struct {
 	// edit may change a kustomization on its way to kustomize.
 	edit func(name string, content []byte) ([]byte, error)
 	read Files
+	// unreadable is the first failure to read a file. Of a kustomization, kustomize would say that there is none.
+	unreadable error
 }
 
 func newArtifact(tree *Tree) *artifact {
@@ -111,6 +114,12 @@ func (a *artifact) ReadFile(mounted string) ([]byte, error) {
 	if kind != file {
 		return nil, &fs.PathError{Op: "open", Path: mounted, Err: fs.ErrNotExist}
 	}
+	content, err := a.load(name)
+	a.unreadable = cmp.Or(a.unreadable, err)
+	return content, err
+}
+
+func (a *artifact) load(name string) ([]byte, error) {
 	content, err := a.tree.ReadIfExists(name)
 	if err != nil {
 		return nil, err

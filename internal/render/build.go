@@ -1,6 +1,7 @@
 package render
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -62,14 +63,12 @@ func Build(tree *Tree, folder string) (*Built, error) {
 			leftOut := slices.Compact(slices.Sorted(slices.Values(append(pruner.leftOut, submodules...))))
 			return &Built{objects, leftOut, files.read}, nil
 		}
-		if firstErr == nil {
-			firstErr = err
-		}
+		firstErr = cmp.Or(firstErr, files.unreadable, err)
 		if len(pruner.leftOut) == 0 {
 			break
 		}
 	}
-	return nil, fmt.Errorf("kustomize cannot build %s, so Flux would fail on it: %s", folder, strings.ReplaceAll(firstErr.Error(), mount+"/", ""))
+	return nil, explainBuild(folder, firstErr)
 }
 
 // kustomize keeps global state.

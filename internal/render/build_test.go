@@ -3,6 +3,7 @@ package render
 import (
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -77,6 +78,31 @@ func TestAFolderIsBuiltAsFluxSeesIt(t *testing.T) {
 	}
 }
 
+func TestAFailedBuildNamesTheInnermostCauseAndItsFolder(t *testing.T) {
+	const patched = "resources: [a.yaml]\ncomponents: [fluxstrap]"
+	component := func(patch string) string {
+		return fmt.Sprintf("apiVersion: kustomize.config.k8s.io/v1alpha1\nkind: Component\npatches: [{patch: %q, target: {name: a}}]", patch)
+	}
+	for want, files := range map[string]texts{
+		"In p/f: accumulating resources from 'b.yaml': open p/f/b.yaml: file does not exist": {"p/f/kustomization.yaml": "resources: [b.yaml]"},
+		"In p/f: accumulating resources from 'a.yaml': missing metadata.name":                {"p/f/a.yaml": "kind: X\napiVersion: v1"},
+		"In p/f: accumulating resources from 'a.yaml': MalformedYAMLError: yaml: line 2":     {"p/f/a.yaml": "kind: X\n  a: b"},
+		"In p: merging resources from './z.yaml': may not add":                               {"p/z.yaml": configMap("a")},
+		`In p/f: couldn't make target for path 'b': invalid Kustomization: json: unknown field "resorces"`: {
+			"p/f/kustomization.yaml": "resources: [../../b]", "b/kustomization.yaml": "resorces: []",
+		},
+		"In p/f/fluxstrap, which holds the inputs patches and kustomizations: error in remove for path: '/x'": {
+			"p/f/kustomization.yaml": patched, "p/f/fluxstrap/kustomization.yaml": component("- {op: remove, path: /x}"),
+		},
+	} {
+		all := texts{"p/f/kustomization.yaml": "resources: [a.yaml]", "p/f/a.yaml": configMap("a")}
+		maps.Copy(all, files)
+		if _, err := Build(treeOf(all), "p"); err == nil || !strings.Contains(err.Error(), "\n"+want) || strings.Contains(err.Error(), "must build at") {
+			t.Errorf("got %v\nwant %s", err, want)
+		}
+	}
+}
+
 func TestABuildNeverReachesForTheNetwork(t *testing.T) {
 	var requests atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) }))
@@ -121,6 +147,12 @@ func TestABombOrAHugeFileInGitIsRefusedByName(t *testing.T) {
 			if err == nil || !strings.Contains(err.Error(), "p/x.yaml") || !strings.Contains(err.Error(), "the limit of") {
 				t.Errorf("%.60q: got %v", content, err)
 			}
+		}
+	}
+	for _, inline := range []string{"patches: [{patch: %q}]", "patchesJson6902: [{patch: %q}]", "patchesStrategicMerge: [%q]", "transformers: [%q]"} {
+		_, err := Build(treeOf(texts{"p/kustomization.yaml": fmt.Sprintf(inline, bomb)}), "p")
+		if err == nil || !strings.Contains(err.Error(), "p/kustomization.yaml") || !strings.Contains(err.Error(), "the limit of") {
+			t.Errorf("%s: got %v", inline, err)
 		}
 	}
 }

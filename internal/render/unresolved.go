@@ -2,6 +2,7 @@ package render
 
 import (
 	"bytes"
+	"fmt"
 	"path"
 	"regexp"
 	"slices"
@@ -58,6 +59,9 @@ func (p *pruner) edit(name string, content []byte) ([]byte, error) {
 		return content, nil //nolint:nilerr // kustomize describes the mistake
 	}
 	k.FixKustomization()
+	if err := checkInlineAliases(&k); err != nil {
+		return nil, fmt.Errorf("a patch or plugin in %s %w", name, err)
+	}
 	folder := path.Dir(name)
 	p.dropUnresolved(&k, folder)
 	if p.tolerance >= loosePatches {
