@@ -4,7 +4,7 @@ INSTALL := go run ./test/tools/cmd/install
 
 # Installed before the tests, where their progress shows. A test that needs another program installs it itself.
 SERVERS := kube-apiserver kube-controller-manager kubectl etcd git gitea flux source-controller kustomize-controller \
-	act actionlint gitlab-ci-local
+	helm-controller act actionlint gitlab-ci-local
 
 # Most of a test's time goes to waiting on its cluster, so two cores carry more than two tests.
 TESTFLAGS ?= -count=1 -timeout=40m -p=2 -parallel=4
@@ -37,7 +37,7 @@ dist:
 	cd '$(DIST)' && $(SHA256) fluxstrap_*.tar.gz > checksums.txt
 
 test:
-	@echo "Checking the test programs. The first run installs them and compiles two Flux controllers, which takes some minutes."
+	@echo "Checking the test programs. The first run installs them and compiles three Flux controllers, which takes some minutes."
 	@$(INSTALL) $(SERVERS) >/dev/null
 	go test $(TESTFLAGS) $$(go list ./... | grep -v /test/runners$$)
 	@# From its own folder, because only then does Go show a passing package's output, which says what was skipped.

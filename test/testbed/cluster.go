@@ -19,6 +19,8 @@ import (
 type Cluster struct {
 	// Server, CA (PEM), Token and Kubeconfig (a file's path) are for the product: the admin "pipeline", whom Writes watches.
 	Server, CA, Token, Kubeconfig string
+	// ClientCert and ClientKey (PEM) are that admin's other way to log in.
+	ClientCert, ClientKey string
 
 	// Clientset, Dynamic, REST and AdminKubeconfig are for the test: another admin, whom Writes leaves out.
 	Clientset       *kubernetes.Clientset
@@ -33,8 +35,8 @@ type Cluster struct {
 }
 
 type settings struct {
-	apiOnly, fakeControllers bool
-	version                  string
+	apiOnly, fakeControllers, helm bool
+	version                        string
 }
 
 // A ClusterOption changes what NewCluster starts.
@@ -45,6 +47,9 @@ func APIOnly() ClusterOption { return func(s *settings) { s.apiOnly = true } }
 
 // FakeControllers marks Flux's Pods Ready without running anything, so nothing is reconciled.
 func FakeControllers() ClusterOption { return func(s *settings) { s.fakeControllers = true } }
+
+// WithHelm runs helm-controller too. Otherwise its Pod is only marked Ready.
+func WithHelm() ClusterOption { return func(s *settings) { s.helm = true } }
 
 // NewCluster starts a pristine cluster, which is stopped when the test ends.
 func NewCluster(t T, options ...ClusterOption) *Cluster {
@@ -101,7 +106,7 @@ func (c *Cluster) startAPIServer(t T) {
 	must(t, err)
 	t.Cleanup(listen.release)
 
-	c.Server, c.CA = "https://"+listen.address(), id.ca
+	c.Server, c.CA, c.ClientCert, c.ClientKey = "https://"+listen.address(), id.ca, id.adminCert, id.key
 	if c.version != "" {
 		c.Server = c.reportVersion(t, id)
 	}
@@ -151,7 +156,7 @@ func (c *Cluster) apiServerArgs(etcd string, listen port) []string {
 		"--service-cluster-ip-range=127.9.0.0/16",
 		"--tls-cert-file=server.crt", "--tls-private-key-file=server.key",
 		"--service-account-issuer=" + c.Server, "--service-account-key-file=server.key", "--service-account-signing-key-file=server.key",
-		"--token-auth-file=tokens.csv", "--authorization-mode=RBAC",
+		"--token-auth-file=tokens.csv", "--client-ca-file=ca.crt", "--authorization-mode=RBAC",
 		"--audit-policy-file=audit.yaml", "--audit-log-path=" + auditLog, "--audit-log-mode=blocking",
 		"--enable-priority-and-fairness=false", "--profiling=false", "--allow-privileged",
 		"--disable-admission-plugins=" + unusedAdmission, "--runtime-config=" + unusedAPIs,

@@ -16,9 +16,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-const sourceController = "source-controller"
+const sourceController, helmController = "source-controller", "helm-controller"
 
-var realControllers = []string{sourceController, "kustomize-controller"}
+var realControllers = []string{sourceController, "kustomize-controller", helmController}
+
+func (s settings) runs(program string) bool {
+	return !s.fakeControllers && slices.Contains(realControllers, program) && (program != helmController || s.helm)
+}
 
 // nodeFlags name addresses and paths inside a cluster, so the node does not take them from the Pod.
 var nodeFlags = []string{

@@ -18,8 +18,12 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
+// ProxiedHost is a second name of the API server and of Gitea. Unlike an address on loopback, Go sends it to a proxy.
+const ProxiedHost = "proxied.localhost"
+
 // An identity is a loopback server's certificate and key, and the private CA that signed it, in PEM.
-type identity struct{ ca, cert, key string }
+// The certificate of its admin has the same key.
+type identity struct{ ca, cert, adminCert, key string }
 
 // Two CAs, so that a test notices one being trusted in place of the other.
 var (
@@ -41,16 +45,21 @@ func newIdentity(name string) (identity, error) {
 	server := &x509.Certificate{
 		Subject: pkix.Name{CommonName: name}, NotBefore: from, NotAfter: until,
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, DNSNames: []string{"localhost"},
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, DNSNames: []string{"localhost", ProxiedHost},
+	}
+	admin := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "pipeline", Organization: []string{"system:masters", productGroup}}, NotBefore: from, NotAfter: until,
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}
 	caDER, caErr := x509.CreateCertificate(rand.Reader, ca, ca, caKey.Public(), caKey)
 	certDER, certErr := x509.CreateCertificate(rand.Reader, server, ca, key.Public(), caKey)
+	adminDER, adminErr := x509.CreateCertificate(rand.Reader, admin, ca, key.Public(), caKey)
 	keyDER, keyErr := x509.MarshalECPrivateKey(key)
 	encode := func(kind string, der []byte) string {
 		return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
 	}
-	return identity{encode("CERTIFICATE", caDER), encode("CERTIFICATE", certDER), encode("EC PRIVATE KEY", keyDER)},
-		errors.Join(caErr, certErr, keyErr)
+	return identity{encode("CERTIFICATE", caDER), encode("CERTIFICATE", certDER), encode("CERTIFICATE", adminDER), encode("EC PRIVATE KEY", keyDER)},
+		errors.Join(caErr, certErr, adminErr, keyErr)
 }
 
 // NewSSHKey makes an Ed25519 key pair that no server knows, as ssh-keygen writes it.

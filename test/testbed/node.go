@@ -32,8 +32,8 @@ type node struct {
 
 func startNode(t T, c *Cluster) *node {
 	t.Helper()
-	if !c.fakeControllers {
-		for _, name := range realControllers {
+	for _, name := range realControllers {
+		if c.runs(name) {
 			_, err := controllerFlags[name]()
 			must(t, err)
 		}

@@ -3,7 +3,6 @@ package testbed
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -93,7 +92,7 @@ func (p *pod) start() {
 	if end := strings.IndexAny(name, ":@"); end >= 0 {
 		name = name[:end]
 	}
-	if p.node.cluster.fakeControllers || !slices.Contains(realControllers, name) {
+	if !p.node.cluster.runs(name) {
 		p.reportContainers(corev1.PodRunning, corev1.ContainerStatus{Ready: true, State: started()})
 		return
 	}

@@ -1,5 +1,5 @@
 // Package testbed runs the real servers that fluxstrap is tested against, all on loopback: Kubernetes' control plane,
-// Flux's source- and kustomize-controller, and Gitea.
+// Flux's source-, kustomize- and helm-controller, and Gitea.
 //
 // A test package calls Main from its TestMain; a program calls Standalone.
 package testbed

@@ -40,7 +40,8 @@ var groups = []group{
 var nodejs = group{name: "nodejs", packages: []string{"nodejs=26.10.0"}, programs: []string{"node", "npm", "npx"}}
 
 // controllers are compiled from the modules in test/controllers, as no package carries them.
-var controllers = []string{"source-controller", "kustomize-controller"}
+// Where two modules pin the same versions, Go compiles their common packages once.
+var controllers = []string{"source-controller", "kustomize-controller", "helm-controller"}
 
 var finders = func() map[string]func() (string, error) {
 	all := map[string]func() (string, error){}
