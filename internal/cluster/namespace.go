@@ -64,7 +64,7 @@ func (c *Cluster) Contents(ctx context.Context, namespace string) ([]flux.Object
 		case "PersistentVolumeClaim":
 			return true
 		case "ConfigMap", "Service":
-			return flux.Owner(o).Name != ""
+			return flux.Owner(o).Name != "" || flux.ReleaseOf(o).Name != ""
 		case "Secret":
 			return len(o.GetOwnerReferences()) == 0 && o.GetAnnotations()[corev1.ServiceAccountNameKey] == ""
 		}

@@ -99,7 +99,7 @@ func (u *uninstall) planObjects(ctx context.Context) (err error) {
 
 func (u *uninstall) planNamespace(context.Context) error {
 	namespace, mode := u.live.Namespace, u.Config.Run.DeleteNamespace
-	tenants := flux.Filter(u.tenants, func(o flux.Object) bool { return !u.workloads.has(flux.IDOf(o)) })
+	tenants := flux.Filter(u.tenants, func(o flux.Object) bool { return !u.workloads.removes(o) })
 	hadFlux := u.changes.Changed() || cluster.CreatedByTool(namespace) || cluster.Protected(namespace)
 	var reason string
 	switch {

@@ -169,7 +169,7 @@ func (l *losses) lose(ctx context.Context, kustomization flux.Object, stays map[
 			continue
 		}
 		l.seen[id], l.objects = true, append(l.objects, o)
-		l.serious = l.serious || !flux.IsAPIGroup(id.Group) || id.Kind == helmRelease
+		l.serious = l.serious || !flux.IsAPIGroup(id.Group) || flux.IsRelease(id)
 		if err := l.withItsObjects(ctx, o); err != nil {
 			return err
 		}

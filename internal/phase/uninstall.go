@@ -81,7 +81,7 @@ func (u *uninstall) deleteFluxObjects(ctx context.Context) error {
 		return u.cluster.DeleteDefinitions(ctx, u.crds)
 	}
 	// The other Flux may watch this namespace, and prunes for any object that is not suspended.
-	prunes := func(o flux.Object) bool { return flux.Is(o, flux.Kustomization) || o.GetKind() == helmRelease }
+	prunes := func(o flux.Object) bool { return flux.Is(o, flux.Kustomization) || isRelease(o) }
 	err := u.cluster.Suspend(ctx, flux.Filter(u.instances, prunes)...)
 	if err == nil {
 		// Deleted first, or the other Flux would put its finalizer back.

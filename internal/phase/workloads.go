@@ -13,20 +13,25 @@ import (
 	"github.com/fluxstrap/fluxstrap/internal/plan"
 )
 
-const helmRelease = "HelmRelease"
-
 // workloads is what delete-workloads deletes. The tool deletes from the
 // inventories itself, with every Kustomization suspended: that keeps the order,
 // can be resumed, and matches the plan, none of which Flux's pruning would.
 type workloads struct {
 	kustomizations []flux.Object
 	// waves are deleted in turn, each only when the one before is gone.
-	waves [][]flux.Object
-	ids   map[flux.ID]bool
+	waves    [][]flux.Object
+	ids      map[flux.ID]bool
+	releases []flux.Object // those in the waves
 }
 
-func (w workloads) has(id flux.ID) bool { return w.ids[id] }
-func (w workloads) all() []flux.Object  { return slices.Concat(w.waves...) }
+func (w workloads) all() []flux.Object { return slices.Concat(w.waves...) }
+
+// removes reports whether an object is deleted, by the tool or by Helm.
+func (w workloads) removes(o flux.Object) bool {
+	return w.ids[flux.IDOf(o)] || slices.ContainsFunc(w.releases, func(release flux.Object) bool { return flux.GoesWithRelease(o, release) })
+}
+
+func isRelease(o flux.Object) bool { return flux.IsRelease(flux.IDOf(o)) }
 
 func (u *uninstall) planWorkloads(ctx context.Context) (err error) {
 	if !u.Config.Run.DeleteWorkloads {
@@ -37,18 +42,15 @@ func (u *uninstall) planWorkloads(ctx context.Context) (err error) {
 	if w.kustomizations, err = u.cluster.Existing(ctx, flux.OfKind(u.instances, flux.Kustomization)); err != nil {
 		return err
 	}
-	releases, err := u.cluster.Existing(ctx, flux.Filter(u.instances, func(o flux.Object) bool { return o.GetKind() == helmRelease }))
+	releases, err := u.cluster.Existing(ctx, flux.Filter(u.instances, isRelease))
 	if err != nil {
 		return err
 	}
-	releases = flux.Filter(releases, func(o flux.Object) bool { return flux.Prunable(o) })
-	if err := u.checkHelm(releases); err != nil {
-		return err
-	}
-
 	// A release that was applied by hand needs whatever Git gave the cluster, so it goes first.
-	w.addWaves(flux.Filter(releases, func(o flux.Object) bool { return flux.Find(w.kustomizations, flux.Owner(o)) == nil }))
-	var containers, kept []flux.Object
+	byHand := flux.Filter(releases, func(o flux.Object) bool { return flux.Find(w.kustomizations, flux.Owner(o)) == nil })
+	w.addWaves(flux.Filter(byHand, func(o flux.Object) bool { return flux.Prunable(o) }))
+	kept := flux.Filter(byHand, func(o flux.Object) bool { return !flux.Prunable(o) })
+	var containers []flux.Object
 	for _, level := range slices.Backward(flux.Levels(w.kustomizations, w.needs)) {
 		var objects []flux.Object
 		for _, k := range level {
@@ -71,21 +73,35 @@ func (u *uninstall) planWorkloads(ctx context.Context) (err error) {
 		return slices.ContainsFunc(kept, func(o flux.Object) bool { return contains(container, o) })
 	}))
 	for _, o := range w.all() {
-		if o.GetKind() != helmRelease { // listed with Flux's objects
+		if !isRelease(o) { // listed with Flux's objects
 			u.add(plan.Delete, "Flux deployed it", o)
 		}
 	}
-	for i, change := range u.changes {
-		if slices.ContainsFunc(releases, func(o flux.Object) bool { return change.Name == flux.IDOf(o).String() }) {
-			u.changes[i].Reason = "Helm uninstalls its release"
+	u.explainReleases(releases)
+	return u.checkHelm(w.releases)
+}
+
+// explainReleases says in the plan what becomes of each HelmRelease's release. The object goes either way, with its CRD.
+func (u *uninstall) explainReleases(releases []flux.Object) {
+	for _, release := range releases {
+		reason := "its release stays installed"
+		if u.workloads.removes(release) {
+			reason = "Helm uninstalls its release"
+		}
+		name := flux.IDOf(release).String()
+		if i := slices.IndexFunc(u.changes, func(c plan.Change) bool { return c.Name == name }); i >= 0 {
+			u.changes[i].Reason = reason
 		}
 	}
-	return nil
 }
 
 func contains(container, o flux.Object) bool {
 	if flux.Is(container, flux.CRD) {
 		return flux.Is(o, flux.View[flux.Definition](container).Kind())
+	}
+	if isRelease(o) {
+		target, storage := flux.ReleaseNamespaces(o)
+		return slices.Contains([]string{target, storage, o.GetNamespace()}, container.GetName())
 	}
 	return o.GetNamespace() == container.GetName()
 }
@@ -110,7 +126,7 @@ func (u *uninstall) deployedBy(ctx context.Context, k flux.Object) (doomed, kept
 	}
 	permanent := []string{u.namespace(), "default", "kube-system", "kube-public", "kube-node-lease"}
 	deployed, err := u.cluster.Deployed(ctx, k, func(id flux.ID) bool {
-		return u.live.Find(id) != nil || flux.IsAPIGroup(id.Group) && id.Kind != helmRelease ||
+		return u.live.Find(id) != nil || flux.IsAPIGroup(id.Group) && !flux.IsRelease(id) ||
 			id.Is(flux.Namespace) && slices.Contains(slices.Concat(permanent, u.live.Others), id.Name)
 	})
 	for _, o := range deployed {
@@ -118,7 +134,7 @@ func (u *uninstall) deployedBy(ctx context.Context, k flux.Object) (doomed, kept
 			doomed = append(doomed, o)
 			continue
 		}
-		if kept = append(kept, o); o.GetKind() != helmRelease {
+		if kept = append(kept, o); !isRelease(o) {
 			u.add(plan.Keep, "it is marked not to be pruned", o)
 		}
 	}
@@ -137,7 +153,7 @@ func (w *workloads) addWaves(objects []flux.Object) {
 	for _, o := range objects {
 		tier := served
 		switch id := flux.IDOf(o); {
-		case id.Kind == helmRelease:
+		case flux.IsRelease(id):
 			tier = released
 		case id.Group == appsv1.GroupName || id.Group == "batch" || id.Is(flux.Pod):
 			tier = running
@@ -151,6 +167,7 @@ func (w *workloads) addWaves(objects []flux.Object) {
 		tiers[tier] = append(tiers[tier], o)
 		w.ids[flux.IDOf(o)] = true
 	}
+	w.releases = append(w.releases, tiers[released]...)
 	releases := flux.Levels(tiers[released], flux.Dependencies)
 	slices.Reverse(releases)
 	for _, wave := range slices.Concat(tiers[:released], releases, tiers[running:]) {
@@ -182,7 +199,7 @@ func (u *uninstall) deleteWorkloads(ctx context.Context) error {
 	}
 	for _, wave := range w.waves {
 		// helm-controller lets a suspended release go without uninstalling it.
-		suspended := flux.Filter(wave, func(o flux.Object) bool { return o.GetKind() == helmRelease && cluster.Suspended(o) })
+		suspended := flux.Filter(wave, func(o flux.Object) bool { return isRelease(o) && cluster.Suspended(o) })
 		if err := u.cluster.Resume(ctx, suspended...); err != nil {
 			return err
 		}
