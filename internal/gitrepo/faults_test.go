@@ -138,6 +138,16 @@ func TestAWebPageIsNoRepository(t *testing.T) {
 	refused(t, err, gitrepo.ErrNotFound, "does not answer as a Git server")
 }
 
+func TestARepositoryWithSHA256NamesIsRefusedAsSuch(t *testing.T) {
+	overBothProtocols(t, func(t *testing.T, s served) {
+		s.Git(t, "config", "core.repositoryFormatVersion", "1")
+		s.Git(t, "config", "extensions.objectFormat", "sha256")
+		s.Commit(t, "main", map[string]string{"README.md": "hello"})
+		_, err := s.open(t).Refs(patient(t))
+		refused(t, err, nil, "SHA-256")
+	})
+}
+
 func TestAServiceThatGoesSilentIsStartedAgain(t *testing.T) {
 	t.Parallel()
 	s := serve(t, "ssh")

@@ -39,6 +39,7 @@ type world struct {
 	git    *testbed.Gitea
 	repo   *testbed.Repo
 	inputs with
+	env    with // the job's other variables
 	// secrets are the values that no output may hold.
 	secrets *secret.Set
 }
@@ -80,6 +81,7 @@ func (w *world) start(t *testing.T, command string, overrides ...with) *testbed.
 		maps.Copy(inputs, more)
 	}
 	env := map[string]string{"FLUXSTRAP_OUTPUT": "json"}
+	maps.Copy(env, w.env)
 	for name, value := range inputs {
 		env["FLUXSTRAP_"+strings.ToUpper(strings.ReplaceAll(name, "-", "_"))] = value
 		if slices.Contains(secretInputs, name) {

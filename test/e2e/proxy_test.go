@@ -1,154 +1,77 @@
 package e2e
 
 import (
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
+	"cmp"
+	"encoding/base64"
 	"io"
-	"log"
 	"maps"
-	"math/rand/v2"
+	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
 
-// saboteur stands between the tool and both the API server and Gitea.
-type saboteur struct {
-	lock   sync.Mutex
-	writes int
-	// The process is killed at write number killAt, before it arrives or before its reply does.
-	killAt    int
-	killAfter bool
-	kill      func()
-	killed    bool
-	// With random set, one request in five fails.
-	random *rand.Rand
-	faults int
+// gateway is a company's proxy: it wants a password, and it alone knows where testbed.ProxiedHost is.
+type gateway struct {
+	t        *testing.T
+	password string
+	lock     sync.Mutex
+	reached  map[string]bool
 }
 
-// newSaboteur points the world's inputs at two proxies. Flux itself reads Git directly, with a deploy key.
-func newSaboteur(t *testing.T, w *world) *saboteur {
-	t.Helper()
-	s := &saboteur{}
-	cluster, clusterCA := s.proxy(t, w.Server, w.CA)
-	git, gitCA := s.proxy(t, w.git.URL, w.git.CA)
+func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	port, known := strings.CutPrefix(r.Host, testbed.ProxiedHost+":")
+	if !known {
+		g.t.Errorf("the proxy was asked for %s", r.Host)
+		w.WriteHeader(http.StatusForbidden)
+		return
+	}
+	if r.Header.Get("Proxy-Authorization") != "Basic "+base64.StdEncoding.EncodeToString([]byte("ci:"+g.password)) {
+		w.WriteHeader(http.StatusProxyAuthRequired)
+		return
+	}
+	g.lock.Lock()
+	g.reached["https://127.0.0.1:"+port] = true
+	g.lock.Unlock()
+	server, dialErr := net.Dial("tcp", "127.0.0.1:"+port)
+	client, _, err := http.NewResponseController(w).Hijack()
+	if err := cmp.Or(dialErr, err); err != nil {
+		g.t.Errorf("the proxy: %v", err)
+		return
+	}
+	_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n")
+	pipe := func(to, from net.Conn) {
+		_, _ = io.Copy(to, from)
+		_ = to.Close()
+	}
+	go pipe(server, client)
+	pipe(client, server)
+}
+
+func TestARunnerBehindAProxyReachesGitAndTheClusterThroughIt(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	g := &gateway{t: t, password: "the-proxys-password", reached: map[string]bool{}}
+	server := httptest.NewServer(g)
+	defer server.Close()
+	w.secrets.Add(g.password)
+	proxied := func(url string) string { return strings.Replace(url, "127.0.0.1", testbed.ProxiedHost, 1) }
 	w.set(with{
-		"kubeconfig-from": "token", "kubeconfig": "", "kube-server": cluster, "kube-ca": clusterCA, "kube-token": w.Token,
-		"git-url": git + strings.TrimPrefix(w.repo.HTTPS, w.git.URL), "git-ca": gitCA, "sync-token": "",
+		"kubeconfig-from": "token", "kubeconfig": "", "kube-server": proxied(w.Server), "kube-ca": w.CA, "kube-token": w.Token,
+		"git-url": proxied(w.repo.HTTPS), "sync-url": w.repo.HTTPS,
 	})
-	return s
-}
 
-func (s *saboteur) proxy(t *testing.T, target, targetCA string) (address, ca string) {
-	t.Helper()
-	upstream, err := url.Parse(target)
-	if err != nil {
-		t.Fatal(err)
-	}
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(targetCA))
-	quiet := log.New(io.Discard, "", 0)
-	proxy := httputil.NewSingleHostReverseProxy(upstream)
-	proxy.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: true}
-	proxy.FlushInterval, proxy.ErrorLog = -1, quiet
+	w.env = with{"HTTPS_PROXY": strings.Replace(server.URL, "//", "//ci:an-old-password@", 1)}
+	w.refuses(t, "plan", nil, "Proxy Authentication Required")
 
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.serve(proxy, w, r) }))
-	server.Config.ErrorLog = quiet
-	server.StartTLS()
-	t.Cleanup(func() {
-		server.CloseClientConnections()
-		server.Close()
-	})
-	return server.URL, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
-}
-
-type fate int
-
-const (
-	pass fate = iota
-	tooMany
-	serverError
-	reset
-	replyLost
-	replyCut
-	stall
-	killBefore
-	killAfter
-)
-
-func (s *saboteur) decide(r *http.Request) fate {
-	s.lock.Lock()
-	defer s.lock.Unlock()
-	if s.killed {
-		return reset // what was on its way when the process died
-	}
-	isRead := r.Method == http.MethodGet || r.URL.Query().Has("dryRun") ||
-		strings.HasSuffix(r.URL.Path, "/git-upload-pack") || strings.HasSuffix(r.URL.Path, "accessreviews")
-	if !isRead && r.Method == http.MethodDelete { // a deletion's dry run is in its body
-		body, _ := io.ReadAll(r.Body)
-		r.Body, isRead = io.NopCloser(strings.NewReader(string(body))), strings.Contains(string(body), "dryRun")
-	}
-	if !isRead {
-		s.writes++
-		if s.killed = s.writes == s.killAt; s.killed && s.killAfter {
-			return killAfter
-		} else if s.killed {
-			return killBefore
-		}
-	}
-	if s.random == nil || s.random.IntN(5) > 0 {
-		return pass
-	}
-	s.faults++
-	return tooMany + fate(s.random.IntN(int(stall)))
-}
-
-func (s *saboteur) serve(proxy http.Handler, w http.ResponseWriter, r *http.Request) {
-	switch fate := s.decide(r); fate {
-	case pass:
-		proxy.ServeHTTP(w, r)
-	case tooMany:
-		http.Error(w, "slow down", http.StatusTooManyRequests)
-	case serverError:
-		http.Error(w, "something broke", http.StatusInternalServerError)
-	case stall:
-		_, _ = io.Copy(io.Discard, r.Body) // only then does the server notice the client leaving
-		<-r.Context().Done()
-	default:
-		reply := httptest.NewRecorder()
-		if fate != reset && fate != killBefore && !r.URL.Query().Has("watch") {
-			proxy.ServeHTTP(reply, r)
-		}
-		if fate == replyCut {
-			maps.Copy(w.Header(), reply.Header())
-			w.WriteHeader(reply.Code)
-			_, _ = w.Write(reply.Body.Bytes()[:reply.Body.Len()/2])
-			w.(http.Flusher).Flush()
-		}
-		if fate == killBefore || fate == killAfter {
-			s.lock.Lock()
-			s.kill()
-			s.lock.Unlock()
-		}
-		panic(http.ErrAbortHandler)
-	}
-}
-
-// arm starts a process with its writes counted from zero, to be killed at one of them; at none if that is 0.
-func (s *saboteur) arm(killAt int, after bool, start func() (kill func())) {
-	s.lock.Lock()
-	defer s.lock.Unlock()
-	s.writes, s.killAt, s.killAfter, s.killed = 0, killAt, after, false
-	s.kill = start()
-}
-
-func (s *saboteur) counts() (writes, faults int) {
-	s.lock.Lock()
-	defer s.lock.Unlock()
-	return s.writes, s.faults
+	w.env = with{"https_proxy": strings.Replace(server.URL, "//", "//ci:"+g.password+"@", 1)}
+	equal(t, "revision", w.must(t, "bootstrap").Revision, "main@sha1:"+w.repo.Head(t, "main"))
+	g.lock.Lock()
+	defer g.lock.Unlock()
+	contains(t, strings.Join(slices.Collect(maps.Keys(g.reached)), " "), w.Server, w.git.URL)
 }

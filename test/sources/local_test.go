@@ -1,6 +1,7 @@
 package sources_test
 
 import (
+	"encoding/base64"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -35,6 +36,38 @@ func local(t *testing.T, cluster clusters.Cluster) {
 		r.awaitLog("is empty")
 		write(t, path, cluster.Kubeconfig())
 		r.isReady()
+	})
+	t.Run("an auth-provider's token is used, and one without a token is named", func(t *testing.T) {
+		fromFile(t, withUser(cluster, "auth-provider: {name: oidc, config: {id-token: "+cluster.Token+"}}")).servesKubectl()
+		fromFile(t, withUser(cluster, "auth-provider: {name: oidc, config: {client-id: ci}}")).failsWith(`auth-provider "oidc"`, "holds no token")
+	})
+}
+
+func withUser(cluster clusters.Cluster, fields string) string {
+	return strings.Replace(cluster.Kubeconfig(), "token: "+cluster.Token, fields, 1)
+}
+
+func fromFile(t *testing.T, kubeconfig string) *run {
+	return start(t, nil, nil, "--kubeconfig", tempFile(t, kubeconfig))
+}
+
+// certificates is how kubeadm, k3s, kind and Talos log in.
+func certificates(t *testing.T, cluster clusters.Cluster, cert, key string) {
+	inline := func(cert, key string) string {
+		encode := base64.StdEncoding.EncodeToString
+		return withUser(cluster, fmt.Sprintf("client-certificate-data: %q, client-key-data: %q", encode([]byte(cert)), encode([]byte(key))))
+	}
+	t.Run("inside the kubeconfig", func(t *testing.T) { fromFile(t, inline(cert, key)).servesKubectl() })
+	t.Run("in files that Windows saved", func(t *testing.T) {
+		saved := func(pem string) string { return tempFile(t, "\ufeff"+strings.ReplaceAll(pem, "\n", "\r\n")) }
+		fromFile(t, withUser(cluster, fmt.Sprintf("client-certificate: %q, client-key: %q", saved(cert), saved(key)))).servesKubectl()
+	})
+	t.Run("from a plugin", func(t *testing.T) {
+		reply := tempFile(t, fmt.Sprintf(`{"status": {"clientCertificateData": %q, "clientKeyData": %q}}`, cert, key))
+		fromFile(t, withUser(cluster, fmt.Sprintf("exec: {apiVersion: client.authentication.k8s.io/v1, command: /bin/cat, args: [%q]}", reply))).servesKubectl()
+	})
+	t.Run("a key of another certificate is named", func(t *testing.T) {
+		fromFile(t, inline(cluster.CA, key)).failsWith("certificates cannot be used", "does not match")
 	})
 }
 

@@ -31,6 +31,7 @@ func TestSources(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) { test(t, cluster) })
 	}
+	t.Run("certificates", func(t *testing.T) { certificates(t, cluster, c.ClientCert, c.ClientKey) })
 }
 
 type env = map[string]string
