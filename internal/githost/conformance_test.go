@@ -8,20 +8,21 @@ import (
 
 	"github.com/fluxstrap/fluxstrap/internal/githost"
 	"github.com/fluxstrap/fluxstrap/internal/gitrepo"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 )
 
 func TestTheHostIsRecognizedAndTellsTheRepositorysAddresses(t *testing.T) {
 	atEveryHost(t, func(t *testing.T, f fixture) {
 		found, err := f.open(t).Repository(t.Context())
-		check(t, err)
-		equal(t, "addresses", found, githost.Repository{SSHURL: parse(t, f.ssh), HTTPSURL: f.options.Repository})
+		expect.NoError(t, err)
+		expect.Equal(t, "addresses", found, githost.Repository{SSHURL: parse(t, f.ssh), HTTPSURL: f.options.Repository})
 
 		// Coming from the SSH address, the web address cannot be guessed.
 		web, _, _ := strings.Cut(f.options.Repository.String(), found.SSHURL.Path)
 		f.options.Repository, f.options.WebURL = found.SSHURL, web+"/"
 		again, err := f.open(t).Repository(t.Context())
-		check(t, err)
-		equal(t, "addresses", again, found)
+		expect.NoError(t, err)
+		expect.Equal(t, "addresses", again, found)
 
 		_, err = f.as("expired").open(t).Repository(t.Context())
 		refused(t, err, githost.ErrDenied, "git-token")
@@ -38,18 +39,18 @@ func TestARepositoryIsCreatedOnceAndPrivate(t *testing.T) {
 			_, err = host.DeployKeys(t.Context())
 			refused(t, err, githost.ErrNotFound, "git-url")
 			refused(t, f.as(f.weakToken).open(t).CreateRepository(t.Context()), githost.ErrDenied, "git-token")
-			check(t, host.CreateRepository(t.Context()))
-			check(t, host.CreateRepository(t.Context()))
+			expect.NoError(t, host.CreateRepository(t.Context()))
+			expect.NoError(t, host.CreateRepository(t.Context()))
 			for token, want := range map[string]bool{f.options.Token: true, "": false} {
 				remote, err := gitrepo.Open(f.options.Repository, gitrepo.Auth{Token: token, CA: f.options.CA})
-				check(t, err)
+				expect.NoError(t, err)
 				_, err = remote.Refs(t.Context())
 				remote.Close()
-				equal(t, "readable", err == nil, want)
+				expect.Equal(t, "readable", err == nil, want)
 			}
 			pull, err := host.FindPullRequest(t.Context(), "flux", "main")
-			check(t, err)
-			equal(t, "a request in an empty repository", pull, nil)
+			expect.NoError(t, err)
+			expect.Equal(t, "a request in an empty repository", pull, nil)
 		}
 	})
 }
@@ -60,27 +61,27 @@ func TestADeployKeyGivesItsAccessUntilItIsRemoved(t *testing.T) {
 		for _, canPush := range []bool{false, true} {
 			private, public := newKey(t)
 			remote, err := gitrepo.Open(parse(t, f.ssh), gitrepo.Auth{SSHKey: private, KnownHosts: []byte(f.knownHosts)})
-			check(t, err)
+			expect.NoError(t, err)
 			defer remote.Close()
 
 			refused(t, f.as(f.weakToken).open(t).AddDeployKey(t.Context(), "flux", public, canPush), githost.ErrDenied, "git-token")
-			check(t, host.AddDeployKey(t.Context(), "flux", public, canPush))
-			check(t, host.AddDeployKey(t.Context(), "flux", public, canPush))
+			expect.NoError(t, host.AddDeployKey(t.Context(), "flux", public, canPush))
+			expect.NoError(t, host.AddDeployKey(t.Context(), "flux", public, canPush))
 			keys, err := host.DeployKeys(t.Context())
 			if err != nil || len(keys) != 1 {
 				t.Fatalf("got %v, %v", keys, err)
 			}
-			equal(t, "the key", keys[0], githost.DeployKey{ID: keys[0].ID, Title: "flux", Fingerprint: ssh.FingerprintSHA256(public), CanPush: canPush})
+			expect.Equal(t, "the key", keys[0], githost.DeployKey{ID: keys[0].ID, Title: "flux", Fingerprint: ssh.FingerprintSHA256(public), CanPush: canPush})
 			_, err = remote.Refs(t.Context())
-			check(t, err)
+			expect.NoError(t, err)
 			if err := remote.CheckPush(t.Context()); canPush {
-				check(t, err)
+				expect.NoError(t, err)
 			} else {
 				refused(t, err, gitrepo.ErrDenied, "may not push")
 			}
 
-			check(t, host.RemoveDeployKey(t.Context(), keys[0].Fingerprint))
-			check(t, host.RemoveDeployKey(t.Context(), keys[0].Fingerprint))
+			expect.NoError(t, host.RemoveDeployKey(t.Context(), keys[0].Fingerprint))
+			expect.NoError(t, host.RemoveDeployKey(t.Context(), keys[0].Fingerprint))
 			_, err = remote.Refs(t.Context())
 			refused(t, err, gitrepo.ErrDenied, "may not read")
 		}
@@ -95,11 +96,11 @@ func TestOurKeyIsFoundPastTheFirstPageAndOnlyItIsRemoved(t *testing.T) {
 			f.addKey(last)
 		}
 		host := f.open(t)
-		check(t, host.AddDeployKey(t.Context(), "flux", last, false))
-		check(t, host.RemoveDeployKey(t.Context(), ssh.FingerprintSHA256(last)))
+		expect.NoError(t, host.AddDeployKey(t.Context(), "flux", last, false))
+		expect.NoError(t, host.RemoveDeployKey(t.Context(), ssh.FingerprintSHA256(last)))
 		keys, err := host.DeployKeys(t.Context())
-		check(t, err)
-		equal(t, "keys", len(keys), f.pageSize+1)
+		expect.NoError(t, err)
+		expect.Equal(t, "keys", len(keys), f.pageSize+1)
 	})
 }
 
@@ -108,20 +109,20 @@ func TestProposingTwiceUpdatesOnePullRequest(t *testing.T) {
 		other := f.propose(t, "flux/staging")
 		host := f.open(t)
 		found, err := host.FindPullRequest(t.Context(), "flux/prod", "main")
-		check(t, err)
-		equal(t, "another branch's request", found, nil)
+		expect.NoError(t, err)
+		expect.Equal(t, "another branch's request", found, nil)
 
 		first := f.propose(t, "flux/prod")
 		body := strings.Repeat("ü→🚀\"a\\<b>.", host.MaxBody()/16)
 		second, err := host.ProposePullRequest(t.Context(), "flux/prod", "main", "Update Flux", body)
-		check(t, err)
+		expect.NoError(t, err)
 		found, err = host.FindPullRequest(t.Context(), "flux/prod", "main")
-		check(t, err)
+		expect.NoError(t, err)
 		want := githost.PullRequest{Number: other.Number + 1, URL: first.URL, Title: "Update Flux", Body: body}
 		if found == nil || *found != want || second != want {
 			t.Errorf("proposed %.80v and found %.80v, want %.80v", second, found, want)
 		}
-		equal(t, "its address", strings.HasSuffix(first.URL, "/2"), true)
+		expect.Equal(t, "its address", strings.HasSuffix(first.URL, "/2"), true)
 
 		_, err = f.as(f.weakToken).open(t).ProposePullRequest(t.Context(), "flux/prod", "main", "Update Flux", "")
 		refused(t, err, githost.ErrDenied, "git-token")
@@ -134,10 +135,10 @@ func TestEachMarkerHasOneCommentAndThoseOfOthersAreLeftAlone(t *testing.T) {
 		number := f.propose(t, "change").Number
 		f.commentOther(number, prod+" pasted")
 		host := f.open(t)
-		check(t, host.Comment(t.Context(), number, staging, staging+" quotes "+prod))
+		expect.NoError(t, host.Comment(t.Context(), number, staging, staging+" quotes "+prod))
 		for _, text := range []string{" first", " second", " second"} {
-			check(t, host.Comment(t.Context(), number, prod, prod+text))
+			expect.NoError(t, host.Comment(t.Context(), number, prod, prod+text))
 		}
-		equal(t, "comments", strings.Join(f.comments(number), "|"), prod+" pasted|"+staging+" quotes "+prod+"|"+prod+" second")
+		expect.Equal(t, "comments", strings.Join(f.comments(number), "|"), prod+" pasted|"+staging+" quotes "+prod+"|"+prod+" second")
 	})
 }

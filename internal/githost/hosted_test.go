@@ -14,6 +14,7 @@ import (
 	"github.com/fluxstrap/fluxstrap/internal/ci"
 	"github.com/fluxstrap/fluxstrap/internal/config"
 	"github.com/fluxstrap/fluxstrap/internal/githost"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/fakes/githosts"
 )
 
@@ -38,7 +39,7 @@ func TestEveryWriteHappensOnceThoughItsFirstAttemptFails(t *testing.T) {
 				f.options.Repository = parse(t, f.absent[1])
 				propose := func(body string) error {
 					pull, err := host.ProposePullRequest(t.Context(), "flux", "main", "Add Flux", body)
-					equal(t, "the request's number", pull.Number, 1)
+					expect.Equal(t, "the request's number", pull.Number, 1)
 					return err
 				}
 				f.commit("main")
@@ -53,12 +54,12 @@ func TestEveryWriteHappensOnceThoughItsFirstAttemptFails(t *testing.T) {
 					func() error { return host.Comment(t.Context(), 1, marker, marker+"second") },
 				} {
 					armed.Store(true)
-					check(t, write())
-					equal(t, "a write was spared", armed.Load(), false)
+					expect.NoError(t, write())
+					expect.Equal(t, "a write was spared", armed.Load(), false)
 				}
-				equal(t, "keys", len(repo.DeployKeys()), 0)
-				equal(t, "the request", repo.PullRequests()[0].Body, "second")
-				equal(t, "comments", strings.Join(f.comments(1), "|"), marker+"second")
+				expect.Equal(t, "keys", len(repo.DeployKeys()), 0)
+				expect.Equal(t, "the request", repo.PullRequests()[0].Body, "second")
+				expect.Equal(t, "comments", strings.Join(f.comments(1), "|"), marker+"second")
 			})
 		})
 	}
@@ -76,13 +77,13 @@ func TestNothingIsWrittenWhenNothingChanged(t *testing.T) {
 		}
 		// In either order, ours is not on the first page. GitLab would merge at the command.
 		chatter()
-		check(t, host.Comment(t.Context(), number, marker, marker+"\n/merge\n"))
+		expect.NoError(t, host.Comment(t.Context(), number, marker, marker+"\n/merge\n"))
 		chatter()
 		server.Requests()
 		f.propose(t, "flux")
-		check(t, host.Comment(t.Context(), number, marker, marker+"\n/merge\n"))
-		equal(t, "wrote", slices.ContainsFunc(server.Requests(), isWrite), false)
-		equal(t, "merged", repo.PullRequests()[0].Merged, false)
+		expect.NoError(t, host.Comment(t.Context(), number, marker, marker+"\n/merge\n"))
+		expect.Equal(t, "wrote", slices.ContainsFunc(server.Requests(), isWrite), false)
+		expect.Equal(t, "merged", repo.PullRequests()[0].Merged, false)
 	})
 }
 
@@ -90,10 +91,10 @@ func TestARequestFromAForkOrAMergedOneIsNotOurs(t *testing.T) {
 	t.Parallel()
 	onBothFakes(t, func(t *testing.T, _ *githosts.Server, f fixture, repo *githosts.Repo) {
 		repo.OpenPullRequest(githosts.PullRequest{Head: "flux", Base: "main", Body: "theirs", FromFork: true})
-		equal(t, "our request", f.propose(t, "flux").Number, 2)
+		expect.Equal(t, "our request", f.propose(t, "flux").Number, 2)
 		repo.Merge(t, 2)
-		equal(t, "our next request", f.propose(t, "flux").Number, 3)
-		equal(t, "the fork's request", repo.PullRequests()[0].Body, "theirs")
+		expect.Equal(t, "our next request", f.propose(t, "flux").Number, 3)
+		expect.Equal(t, "the fork's request", repo.PullRequests()[0].Body, "theirs")
 	})
 }
 
@@ -115,12 +116,12 @@ func TestAJobsTokenDoesWhatItMayAndIsToldWhatItMayNot(t *testing.T) {
 		host := f.open(t)
 		_, err := host.DeployKeys(t.Context())
 		refused(t, err, githost.ErrDenied, "a job's own token")
-		equal(t, "requests", len(server.Requests()), 0)
+		expect.Equal(t, "requests", len(server.Requests()), 0)
 
 		err = errors.Join(host.Comment(t.Context(), number, marker, marker+"first"), host.Comment(t.Context(), number, marker, marker+"second"))
 		if server.Kind == githosts.GitHub {
-			check(t, err)
-			equal(t, "comments", strings.Join(f.comments(number), "|"), marker+"pasted|"+marker+"second")
+			expect.NoError(t, err)
+			expect.Equal(t, "comments", strings.Join(f.comments(number), "|"), marker+"pasted|"+marker+"second")
 			return
 		}
 		refused(t, err, githost.ErrDenied, "the scope api")
@@ -163,20 +164,20 @@ func TestAnAppGetsATokenForItsRepositoryAndGivesItBack(t *testing.T) {
 	installed := repo.InstallApp(t)
 	token := func(identity config.GitHubApp) (*githost.App, string, error) {
 		app, err := githost.NewApp(f.options, identity)
-		check(t, err)
+		expect.NoError(t, err)
 		token, installation, err := app.Token(t.Context())
 		if err == nil {
-			equal(t, "the installation", installation, installed.InstallationID)
+			expect.Equal(t, "the installation", installation, installed.InstallationID)
 		}
 		return app, token, err
 	}
 	identity := config.GitHubApp{ID: installed.ID, Key: []byte(installed.Key)}
 	app, issued, err := token(identity)
-	check(t, err)
-	equal(t, "the base URL", app.BaseURL(), server.APIURL)
+	expect.NoError(t, err)
+	expect.Equal(t, "the base URL", app.BaseURL(), server.APIURL)
 	f.as(issued).propose(t, "flux")
-	check(t, errors.Join(app.Revoke(t.Context(), issued), app.Revoke(t.Context(), issued)))
-	equal(t, "live tokens", installed.LiveTokens(), 0)
+	expect.NoError(t, errors.Join(app.Revoke(t.Context(), issued), app.Revoke(t.Context(), issued)))
+	expect.Equal(t, "live tokens", installed.LiveTokens(), 0)
 
 	_, _, err = token(config.GitHubApp{ID: "1", Key: identity.Key})
 	refused(t, err, githost.ErrDenied, "github-app-key")
@@ -188,6 +189,6 @@ func TestAnAppGetsATokenForItsRepositoryAndGivesItBack(t *testing.T) {
 
 	f.options = githost.Options{Repository: parse(t, "git@github.com:team/fleet.git")}
 	app, err = githost.NewApp(f.options, identity)
-	check(t, err)
-	equal(t, "the base URL on github.com", app.BaseURL(), "")
+	expect.NoError(t, err)
+	expect.Equal(t, "the base URL on github.com", app.BaseURL(), "")
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/fluxstrap/fluxstrap/internal/githost"
 	"github.com/fluxstrap/fluxstrap/internal/gitrepo"
 	"github.com/fluxstrap/fluxstrap/internal/giturl"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/fakes/githosts"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
@@ -117,7 +118,7 @@ func atEveryHost(t *testing.T, test func(*testing.T, fixture)) {
 func (f fixture) open(t *testing.T) githost.Host {
 	t.Helper()
 	host, err := githost.Open(t.Context(), f.options)
-	check(t, err)
+	expect.NoError(t, err)
 	return host
 }
 
@@ -131,36 +132,22 @@ func (f fixture) propose(t *testing.T, head string) githost.PullRequest {
 	f.commit("main")
 	f.commit(head)
 	pull, err := f.open(t).ProposePullRequest(t.Context(), head, "main", "Add Flux", "The plan\n")
-	check(t, err)
+	expect.NoError(t, err)
 	return pull
 }
 
 func newKey(t *testing.T) ([]byte, ssh.PublicKey) {
 	t.Helper()
 	private, public, err := gitrepo.NewKey()
-	check(t, err)
+	expect.NoError(t, err)
 	return private, public
 }
 
 func parse(t *testing.T, text string) giturl.URL {
 	t.Helper()
 	url, err := giturl.Parse(text)
-	check(t, err)
+	expect.NoError(t, err)
 	return url
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
 }
 
 func refused(t *testing.T, err, kind error, words string) {

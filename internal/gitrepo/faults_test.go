@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fluxstrap/fluxstrap/internal/gitrepo"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/fakes/githosts"
 )
 
@@ -22,7 +23,7 @@ func TestOneRequestInFiveMayFail(t *testing.T) {
 			remote := s.open(t)
 			push(t, remote, update(tip(t, remote, "main"), "n", fmt.Sprint(i)))
 		}
-		equal(t, "commits", s.Count("main"), 21)
+		expect.Equal(t, "commits", s.Count("main"), 21)
 	})
 }
 
@@ -36,7 +37,7 @@ func TestAStalledRequestIsMadeAgain(t *testing.T) {
 			}
 			return githosts.NoFault
 		})
-		equal(t, "a", read(t, tip(t, s.open(t), "main"), "a"), "1")
+		expect.Equal(t, "a", read(t, tip(t, s.open(t), "main"), "a"), "1")
 	})
 }
 
@@ -86,15 +87,15 @@ func TestARefusedTokenIsBlamedByItsInput(t *testing.T) {
 	refused(t, as(s.url, s.server.ReadToken).CheckPush(patient(t)), gitrepo.ErrDenied, "sync-token may not push")
 	_, _, err = as(s.url, s.server.ReadToken).Push(patient(t), update(nil, "a", "1"))
 	refused(t, err, gitrepo.ErrDenied, "sync-token may not push")
-	check(t, as(s.url, s.server.Token).CheckPush(patient(t)))
-	equal(t, "refs", s.Git(t, "for-each-ref"), "")
+	expect.NoError(t, as(s.url, s.server.Token).CheckPush(patient(t)))
+	expect.Equal(t, "refs", s.Git(t, "for-each-ref"), "")
 }
 
 func TestAKeyHasOnlyTheRightsItWasRegisteredWith(t *testing.T) {
 	t.Parallel()
 	s := serve(t, "ssh")
 	private, public, err := gitrepo.NewKey()
-	check(t, err)
+	expect.NoError(t, err)
 	s.auth.SSHKey = private
 	_, err = s.open(t).Refs(patient(t))
 	refused(t, err, gitrepo.ErrDenied, "ssh-key may not read")
@@ -111,7 +112,7 @@ func TestGitLabsRedirectIsFollowedUnderASubPath(t *testing.T) {
 	server := githosts.NewGitLab(t, "/gitlab")
 	repo := server.NewRepo(t, "group/sub/fleet")
 	remote := open(t, strings.TrimSuffix(repo.HTTPS, ".git"), gitrepo.Auth{Token: server.Token, CA: []byte(server.CA)})
-	equal(t, "main", push(t, remote, update(nil, "a", "1")), repo.Head("main"))
+	expect.Equal(t, "main", push(t, remote, update(nil, "a", "1")), repo.Head("main"))
 
 	repo.Protect(t, "main")
 	_, _, err := remote.Push(patient(t), update(nil, "a", "2"))
@@ -152,5 +153,5 @@ func TestAServiceThatGoesSilentIsStartedAgain(t *testing.T) {
 	t.Parallel()
 	s := serve(t, "ssh")
 	s.beforeFirstPush(func() {}, githosts.Stall)
-	equal(t, "main", push(t, s.open(t), update(nil, "a", "1")), s.Head("main"))
+	expect.Equal(t, "main", push(t, s.open(t), update(nil, "a", "1")), s.Head("main"))
 }

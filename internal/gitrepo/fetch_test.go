@@ -13,6 +13,7 @@ import (
 	"testing/fstest"
 
 	"github.com/fluxstrap/fluxstrap/internal/gitrepo"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/fakes/githosts"
 )
 
@@ -30,7 +31,7 @@ func TestRefsAreSortedByKindAndTagsArePeeled(t *testing.T) {
 	overBothProtocols(t, func(t *testing.T, s served) {
 		remote := s.open(t)
 		refs, err := remote.Refs(patient(t))
-		check(t, err)
+		expect.NoError(t, err)
 		if refs.Default != "" || len(refs.Branches)+len(refs.Tags)+len(refs.Other) != 0 {
 			t.Errorf("an empty repository has %+v", refs)
 		}
@@ -42,7 +43,7 @@ func TestRefsAreSortedByKindAndTagsArePeeled(t *testing.T) {
 		s.Git(t, "symbolic-ref", "HEAD", "refs/heads/release/1")
 		s.OpenPullRequest(githosts.PullRequest{Head: "release/1", Base: "main"})
 		refs, err = remote.Refs(patient(t))
-		check(t, err)
+		expect.NoError(t, err)
 		want := gitrepo.Refs{
 			Default: "release/1", Branches: map[string]string{"main": first, "release/1": second},
 			Tags: map[string]string{"v1": first, "light": second}, Other: map[string]string{"refs/pull/1/head": second},
@@ -58,8 +59,8 @@ func TestASnapshotIsAFileSystem(t *testing.T) {
 	s := serve(t, "https")
 	s.Commit(t, "main", map[string]string{"a.yaml": "1", "a/b/c": "2", "a-b": "", "späce d/f": "3"})
 	remote := s.open(t)
-	check(t, fstest.TestFS(tip(t, remote, "main"), "a.yaml", "a/b/c", "a-b", "späce d/f"))
-	check(t, fstest.TestFS(tip(t, remote, "absent")))
+	expect.NoError(t, fstest.TestFS(tip(t, remote, "main"), "a.yaml", "a/b/c", "a-b", "späce d/f"))
+	expect.NoError(t, fstest.TestFS(tip(t, remote, "absent")))
 }
 
 func TestLinksAndSubmodulesAreShownAndNeverFollowed(t *testing.T) {
@@ -69,12 +70,12 @@ func TestLinksAndSubmodulesAreShownAndNeverFollowed(t *testing.T) {
 	snapshot := tip(t, s.open(t), "main")
 	for path, want := range map[string]fs.FileMode{"dir/run": 0o755, "link": fs.ModeSymlink | 0o777, "module": fs.ModeIrregular} {
 		info, err := snapshot.Lstat(path)
-		check(t, err)
-		equal(t, path, info.Mode(), want)
+		expect.NoError(t, err)
+		expect.Equal(t, path, info.Mode(), want)
 	}
 	target, err := snapshot.ReadLink("link")
-	check(t, err)
-	equal(t, "the link's target", target, "dir")
+	expect.NoError(t, err)
+	expect.Equal(t, "the link's target", target, "dir")
 	_, err = snapshot.ReadFile("link/run")
 	refused(t, err, fs.ErrNotExist)
 	_, err = snapshot.ReadFile("link")
@@ -89,9 +90,9 @@ func TestSameAtComparesOneFolder(t *testing.T) {
 	remote := s.open(t)
 	before, after := tip(t, remote, "main"), tip(t, remote, "next")
 	for path, want := range map[string]bool{"same": true, "same/a": true, "absent/x": true, "changed": false, "added": false, ".": false} {
-		equal(t, path, before.SameAt(after, path), want)
+		expect.Equal(t, path, before.SameAt(after, path), want)
 	}
-	equal(t, "against no commit", before.SameAt(tip(t, remote, "absent"), "same"), false)
+	expect.Equal(t, "against no commit", before.SameAt(tip(t, remote, "absent"), "same"), false)
 }
 
 func TestReadingTheTipTakesOneRoundAndIsRemembered(t *testing.T) {
@@ -99,7 +100,7 @@ func TestReadingTheTipTakesOneRoundAndIsRemembered(t *testing.T) {
 		commit := s.Commit(t, "main", map[string]string{"a": "1"})
 		remote := s.open(t)
 		_, err := remote.Refs(patient(t))
-		check(t, err)
+		expect.NoError(t, err)
 		var readers sync.WaitGroup
 		for range 8 {
 			readers.Go(func() {
@@ -110,7 +111,7 @@ func TestReadingTheTipTakesOneRoundAndIsRemembered(t *testing.T) {
 		}
 		readers.Wait()
 		// Over HTTPS the listing and the pack; over SSH the connection and its command.
-		equal(t, "requests", len(s.server.Requests()), 2)
+		expect.Equal(t, "requests", len(s.server.Requests()), 2)
 	})
 }
 
@@ -123,12 +124,12 @@ func TestHistoryAndLargeFilesAreNotFetchedUntilTheyAreRead(t *testing.T) {
 		ctx, release := context.WithCancel(patient(t))
 		snapshot, err := remote.Fetch(ctx, s.Head("main"))
 		release()
-		check(t, err)
+		expect.NoError(t, err)
 		push(t, remote, update(snapshot, "clusters/prod/a", "1"))
 		if got := remote.Downloaded(); got > 10<<10 {
 			t.Errorf("%d bytes were fetched", got)
 		}
-		equal(t, "the large file is intact", read(t, snapshot, "video") == large && s.Read("main", "video") == large, true)
+		expect.Equal(t, "the large file is intact", read(t, snapshot, "video") == large && s.Read("main", "video") == large, true)
 	})
 }
 
@@ -141,7 +142,7 @@ func TestASecondCommitCostsOnlyItsDifference(t *testing.T) {
 		before := remote.Downloaded()
 		s.Commit(t, "main", map[string]string{"edited": text + "more"})
 		snapshot := tip(t, remote, "main")
-		equal(t, "both files are right", read(t, snapshot, "edited") == text+"more" && read(t, snapshot, "kept") == noise(2, 200<<10), true)
+		expect.Equal(t, "both files are right", read(t, snapshot, "edited") == text+"more" && read(t, snapshot, "kept") == noise(2, 200<<10), true)
 		if cost := remote.Downloaded() - before; cost > 10<<10 {
 			t.Errorf("it cost %d bytes", cost)
 		}
@@ -161,9 +162,9 @@ func TestChainsOfDeltasAreResolved(t *testing.T) {
 	snapshot := tip(t, s.open(t), "main")
 	s.server.Requests()
 	for path, want := range files {
-		equal(t, path, read(t, snapshot, path) == want, true)
+		expect.Equal(t, path, read(t, snapshot, path) == want, true)
 	}
-	equal(t, "further requests", len(s.server.Requests()), 0)
+	expect.Equal(t, "further requests", len(s.server.Requests()), 0)
 }
 
 func TestACommitThatIsNoTipIsFetchedEvenFromAServerThatRefusesIt(t *testing.T) {
@@ -181,8 +182,8 @@ func TestACommitThatIsNoTipIsFetchedEvenFromAServerThatRefusesIt(t *testing.T) {
 			tip(t, remote, "main")
 			for _, i := range []int{5, 10, 0} {
 				snapshot, err := remote.Fetch(patient(t), commits[i])
-				check(t, err)
-				equal(t, "n", read(t, snapshot, "n"), fmt.Sprint(i))
+				expect.NoError(t, err)
+				expect.Equal(t, "n", read(t, snapshot, "n"), fmt.Sprint(i))
 			}
 			_, err := remote.Fetch(patient(t), strings.Repeat("a", 40))
 			refused(t, err, nil, "has no commit aaaa")
@@ -194,7 +195,7 @@ func TestAServerThatBansTheFilterIsAskedWithoutIt(t *testing.T) {
 	overBothProtocols(t, func(t *testing.T, s served) {
 		s.Commit(t, "main", map[string]string{"a": "1"})
 		s.Git(t, "config", "uploadpackfilter.blob:limit.allow", "false")
-		equal(t, "a", read(t, tip(t, s.open(t), "main"), "a"), "1")
+		expect.Equal(t, "a", read(t, tip(t, s.open(t), "main"), "a"), "1")
 	})
 }
 
@@ -203,7 +204,7 @@ func TestALargeFileIsReadFromAServerThatFiltersButGivesOutOnlyTips(t *testing.T)
 		large := strings.Repeat("x", 3<<20)
 		s.Commit(t, "main", map[string]string{"large": large})
 		s.Git(t, "config", "uploadpack.allowAnySHA1InWant", "false")
-		equal(t, "the file is right", read(t, tip(t, s.open(t), "main"), "large") == large, true)
+		expect.Equal(t, "the file is right", read(t, tip(t, s.open(t), "main"), "large") == large, true)
 	})
 }
 
@@ -216,7 +217,7 @@ func TestAServerThatOffersOnlyMultiAckWorks(t *testing.T) {
 	base := tip(t, remote, "main")
 	s.Commit(t, "main", map[string]string{"b": "2"})
 	push(t, remote, update(base, "c", "3"))
-	equal(t, "files", s.Git(t, "ls-tree", "--name-only", "main"), "a\nb\nc")
+	expect.Equal(t, "files", s.Git(t, "ls-tree", "--name-only", "main"), "a\nb\nc")
 }
 
 func TestAFilePastTheLimitMayBeThereButCannotBeRead(t *testing.T) {
@@ -225,10 +226,10 @@ func TestAFilePastTheLimitMayBeThereButCannotBeRead(t *testing.T) {
 	s.ServeOnlyTips(t)
 	s.Commit(t, "main", map[string]string{"huge": strings.Repeat("x", gitrepo.MaxFile+1), "small": "1"})
 	snapshot := tip(t, s.open(t), "main")
-	equal(t, "small", read(t, snapshot, "small"), "1")
+	expect.Equal(t, "small", read(t, snapshot, "small"), "1")
 	_, err := snapshot.ReadFile("huge")
 	refused(t, err, nil, "huge", "64 MiB")
-	equal(t, "taken for absent", errors.Is(err, fs.ErrNotExist), false)
+	expect.Equal(t, "taken for absent", errors.Is(err, fs.ErrNotExist), false)
 }
 
 // BenchmarkReadingAMonorepo has 20,000 files and 50 MB at the tip, and six such commits.

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 
 	"github.com/fluxstrap/fluxstrap/internal/gitrepo"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
 
@@ -23,10 +24,10 @@ func TestGiteaIsReadAndWrittenAndItsRefusalsAreUnderstood(t *testing.T) {
 	repo := g.NewRepo(t)
 	for i, url := range []string{repo.HTTPS, repo.SSH} {
 		remote := open(t, url, giteaAuth(g))
-		check(t, remote.CheckPush(patient(t)))
+		expect.NoError(t, remote.CheckPush(patient(t)))
 		push(t, remote, update(tip(t, remote, "main"), "url", url))
-		equal(t, "url", repo.Read(t, "main", "url"), url)
-		equal(t, "commits", repo.Count(t, "main"), i+1)
+		expect.Equal(t, "url", repo.Read(t, "main", "url"), url)
+		expect.Equal(t, "commits", repo.Count(t, "main"), i+1)
 	}
 	repo.Protect(t, "main")
 	for _, url := range []string{repo.HTTPS, repo.SSH} {
@@ -45,8 +46,8 @@ func TestWritersRaceSafelyAtGitea(t *testing.T) {
 	repo := g.NewRepo(t)
 	repo.Commit(t, "main", map[string]string{"README.md": "fleet"})
 	writeAtOnce(t, 5, func(t testing.TB) *gitrepo.Remote { return open(t, repo.HTTPS, giteaAuth(g)) })
-	equal(t, "commits", repo.Count(t, "main"), 6)
-	equal(t, "files", len(repo.Files(t, "main")), 6)
+	expect.Equal(t, "commits", repo.Count(t, "main"), 6)
+	expect.Equal(t, "files", len(repo.Files(t, "main")), 6)
 }
 
 func BenchmarkWritersOfOneBranchAtGitea(b *testing.B) {
@@ -67,15 +68,15 @@ func TestAScanFindsEveryHostKeyAndAnyOneOfThemIsEnough(t *testing.T) {
 	repo := g.NewRepo(t)
 	url := parse(t, repo.SSH)
 	scanned, fingerprints, err := gitrepo.ScanHostKeys(patient(t), url)
-	check(t, err)
-	equal(t, "known hosts", string(scanned), g.KnownHosts)
-	equal(t, "fingerprints", len(fingerprints), 3)
+	expect.NoError(t, err)
+	expect.Equal(t, "known hosts", string(scanned), g.KnownHosts)
+	expect.Equal(t, "fingerprints", len(fingerprints), 3)
 	for line := range strings.Lines(g.KnownHosts) {
 		host, key, _ := strings.Cut(line, " ")
 		for _, form := range []string{host, knownhosts.HashHostname(host), "other.example.com," + host} {
 			auth := giteaAuth(g)
 			auth.KnownHosts = []byte("# a comment\n" + form + " " + key)
-			equal(t, "knows "+form, gitrepo.KnowsHost(auth.KnownHosts, url), true)
+			expect.Equal(t, "knows "+form, gitrepo.KnowsHost(auth.KnownHosts, url), true)
 			tip(t, open(t, repo.SSH, auth), "main")
 		}
 	}
@@ -86,13 +87,13 @@ func TestAWrongHostKeyIsRefusedWithBothFingerprints(t *testing.T) {
 	s := serve(t, "ssh")
 	url := parse(t, s.url)
 	_, shown, err := gitrepo.ScanHostKeys(patient(t), url)
-	check(t, err)
-	equal(t, "the server's key types", len(shown), 2)
+	expect.NoError(t, err)
+	expect.Equal(t, "the server's key types", len(shown), 2)
 	_, otherType, err := gitrepo.NewKey()
-	check(t, err)
+	expect.NoError(t, err)
 	private, _ := testbed.NewSSHKey(t)
 	sameType, _, err := gitrepo.ParseKey([]byte(private), "")
-	check(t, err)
+	expect.NoError(t, err)
 	for _, wrong := range []ssh.PublicKey{sameType.PublicKey(), otherType} {
 		s.auth.KnownHosts = []byte(knownhosts.Line([]string{url.Address()}, wrong))
 		_, err = s.open(t).Refs(patient(t))
@@ -100,7 +101,7 @@ func TestAWrongHostKeyIsRefusedWithBothFingerprints(t *testing.T) {
 	}
 
 	s.auth.KnownHosts = []byte(knownhosts.Line([]string{url.Hostname()}, otherType))
-	equal(t, "knows the host by another port's key", gitrepo.KnowsHost(s.auth.KnownHosts, url), false)
+	expect.Equal(t, "knows the host by another port's key", gitrepo.KnowsHost(s.auth.KnownHosts, url), false)
 	_, err = gitrepo.Open(url, s.auth)
 	refused(t, err, nil, "known-hosts has no key for [127.0.0.1]:")
 }
@@ -112,14 +113,14 @@ func TestAPassphraseIsUsedOnlyWhereTheKeyHasOne(t *testing.T) {
 	tip(t, s.open(t), "main")
 
 	raw, err := ssh.ParseRawPrivateKey(s.auth.SSHKey)
-	check(t, err)
+	expect.NoError(t, err)
 	block, err := ssh.MarshalPrivateKeyWithPassphrase(raw, "", []byte(s.auth.Passphrase))
-	check(t, err)
+	expect.NoError(t, err)
 	s.auth.SSHKey = pem.EncodeToMemory(block)
 	tip(t, s.open(t), "main")
 	for passphrase, words := range map[string]string{"": "is encrypted", "wrong": "does not open"} {
 		_, encrypted, err := gitrepo.ParseKey(s.auth.SSHKey, passphrase)
 		refused(t, err, nil, words)
-		equal(t, "encrypted", encrypted, true)
+		expect.Equal(t, "encrypted", encrypted, true)
 	}
 }

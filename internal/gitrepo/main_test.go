@@ -10,6 +10,7 @@ import (
 	"github.com/fluxstrap/fluxstrap/internal/config"
 	"github.com/fluxstrap/fluxstrap/internal/gitrepo"
 	"github.com/fluxstrap/fluxstrap/internal/giturl"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/fakes/githosts"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
@@ -31,7 +32,7 @@ func serve(t testing.TB, scheme string) served {
 		return served{repo, server, repo.HTTPS, gitrepo.Auth{Token: server.Token, CA: []byte(server.CA)}}
 	}
 	private, public, err := gitrepo.NewKey()
-	check(t, err)
+	expect.NoError(t, err)
 	repo.AddDeployKey(public, true)
 	return served{repo, server, repo.SSH, gitrepo.Auth{SSHKey: private, KnownHosts: []byte(server.KnownHosts)}}
 }
@@ -51,7 +52,7 @@ func (s served) open(t testing.TB) *gitrepo.Remote { return open(t, s.url, s.aut
 func open(t testing.TB, url string, auth gitrepo.Auth) *gitrepo.Remote {
 	t.Helper()
 	remote, err := gitrepo.Open(parse(t, url), auth)
-	check(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(remote.Close)
 	return remote
 }
@@ -59,7 +60,7 @@ func open(t testing.TB, url string, auth gitrepo.Auth) *gitrepo.Remote {
 func parse(t testing.TB, text string) giturl.URL {
 	t.Helper()
 	url, err := giturl.Parse(text)
-	check(t, err)
+	expect.NoError(t, err)
 	return url
 }
 
@@ -73,9 +74,9 @@ func patient(t testing.TB) context.Context {
 func tip(t testing.TB, remote *gitrepo.Remote, branch string) *gitrepo.Snapshot {
 	t.Helper()
 	refs, err := remote.Refs(patient(t))
-	check(t, err)
+	expect.NoError(t, err)
 	snapshot, err := remote.Fetch(patient(t), refs.Branches[branch])
-	check(t, err)
+	expect.NoError(t, err)
 	return snapshot
 }
 
@@ -91,7 +92,7 @@ func update(base *gitrepo.Snapshot, pairs ...string) gitrepo.Update {
 func push(t testing.TB, remote *gitrepo.Remote, u gitrepo.Update) string {
 	t.Helper()
 	commit, pushed, err := remote.Push(patient(t), u)
-	check(t, err)
+	expect.NoError(t, err)
 	if !pushed {
 		t.Fatal("nothing was pushed")
 	}
@@ -101,22 +102,8 @@ func push(t testing.TB, remote *gitrepo.Remote, u gitrepo.Update) string {
 func read(t testing.TB, snapshot *gitrepo.Snapshot, path string) string {
 	t.Helper()
 	content, err := snapshot.ReadFile(path)
-	check(t, err)
+	expect.NoError(t, err)
 	return string(content)
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func equal[T comparable](t testing.TB, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
 }
 
 // refused checks an error's kind, unless that is nil, and its words.

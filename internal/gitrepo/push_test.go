@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/fluxstrap/fluxstrap/internal/gitrepo"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/fakes/githosts"
 )
 
@@ -20,17 +21,17 @@ func TestTheFirstCommitANewBranchAndNoChange(t *testing.T) {
 	overBothProtocols(t, func(t *testing.T, s served) {
 		remote := s.open(t)
 		first := push(t, remote, update(tip(t, remote, "main"), "clusters/prod/a", "same", "clusters/prod/b", "same", "empty", ""))
-		equal(t, "the commit", s.Git(t, "log", "--format=%H %an <%ae> %s", "main"), first+" Flux <flux@example.com> Add Flux")
+		expect.Equal(t, "the commit", s.Git(t, "log", "--format=%H %an <%ae> %s", "main"), first+" Flux <flux@example.com> Add Flux")
 
 		base := tip(t, remote, "main")
 		commit, pushed, err := remote.Push(patient(t), update(base, "clusters/prod/a", "same"))
-		check(t, err)
-		equal(t, "the same files again", fmt.Sprint(commit, pushed, s.Count("main")), fmt.Sprint(first, false, 1))
+		expect.NoError(t, err)
+		expect.Equal(t, "the same files again", fmt.Sprint(commit, pushed, s.Count("main")), fmt.Sprint(first, false, 1))
 
 		u := update(base, "clusters/prod/a", "other")
 		u.Branch = "team/next"
 		push(t, remote, u)
-		equal(t, "the new branch's parent", s.Head("team/next^"), first)
+		expect.Equal(t, "the new branch's parent", s.Head("team/next^"), first)
 		s.Git(t, "fsck", "--strict")
 	})
 }
@@ -44,9 +45,9 @@ func TestEveryOtherFileKeepsItsBytesAndMode(t *testing.T) {
 	u := update(tip(t, remote, "main"), "a/b/new", "1", "a/edited", "2")
 	u.Files["old/deep/file"], u.Files["never/there"], u.Files["a/run/below"] = nil, nil, nil
 	push(t, remote, u)
-	equal(t, "changes", s.Git(t, "diff", "--name-status", "main^", "main"), "A\ta/b/new\nM\ta/edited\nD\told/deep/file")
-	equal(t, "the edited file's mode", s.Git(t, "ls-tree", "main", "a/edited")[:6], "100755")
-	equal(t, "folders", s.Git(t, "ls-tree", "--name-only", "main"), "a")
+	expect.Equal(t, "changes", s.Git(t, "diff", "--name-status", "main^", "main"), "A\ta/b/new\nM\ta/edited\nD\told/deep/file")
+	expect.Equal(t, "the edited file's mode", s.Git(t, "ls-tree", "main", "a/edited")[:6], "100755")
+	expect.Equal(t, "folders", s.Git(t, "ls-tree", "--name-only", "main"), "a")
 }
 
 func TestAnySeriesOfChangesLeavesWhatGitReadsBack(t *testing.T) {
@@ -66,11 +67,11 @@ func TestAnySeriesOfChangesLeavesWhatGitReadsBack(t *testing.T) {
 			}
 		}
 		_, _, err := remote.Push(patient(t), u)
-		check(t, err)
-		equal(t, "files", s.Git(t, "ls-tree", "-r", "--name-only", "main"), strings.Join(slices.Sorted(maps.Keys(want)), "\n"))
+		expect.NoError(t, err)
+		expect.Equal(t, "files", s.Git(t, "ls-tree", "-r", "--name-only", "main"), strings.Join(slices.Sorted(maps.Keys(want)), "\n"))
 	}
 	for path, content := range want {
-		equal(t, path, s.Read("main", path), content)
+		expect.Equal(t, path, s.Read("main", path), content)
 	}
 }
 
@@ -88,7 +89,7 @@ func TestAChangeThatWouldDestroyOrConfuseIsRefused(t *testing.T) {
 	u.Branch = "a b"
 	_, _, err := remote.Push(patient(t), u)
 	refused(t, err, nil, "git-branch")
-	equal(t, "main", s.Head("main"), before)
+	expect.Equal(t, "main", s.Head("main"), before)
 }
 
 // beforeFirstPush runs something at the moment when the first push arrives, and gives that push a fate.
@@ -114,8 +115,8 @@ func TestAfterALostRaceTheChangeIsPlannedAgainOnTheNewTip(t *testing.T) {
 		}
 		s.beforeFirstPush(func() { s.Commit(t, "main", map[string]string{"list": "a theirs"}) }, githosts.NoFault)
 		push(t, remote, u)
-		equal(t, "list", s.Read("main", "list"), "a theirs ours")
-		equal(t, "commits", s.Count("main"), 3)
+		expect.Equal(t, "list", s.Read("main", "list"), "a theirs ours")
+		expect.Equal(t, "commits", s.Count("main"), 3)
 
 		guard := errors.New("a guard stops it")
 		u.Replan = func(context.Context, *gitrepo.Snapshot) (gitrepo.Files, error) { return nil, guard }
@@ -131,7 +132,7 @@ func TestABranchThatIsMovedBackMeanwhileIsNotOverwritten(t *testing.T) {
 		remote := s.open(t)
 		s.beforeFirstPush(func() { s.Git(t, "update-ref", "refs/heads/main", first) }, githosts.NoFault)
 		push(t, remote, update(tip(t, remote, "main"), "b", "1"))
-		equal(t, "files", s.Git(t, "ls-tree", "--name-only", "main"), "a\nb")
+		expect.Equal(t, "files", s.Git(t, "ls-tree", "--name-only", "main"), "a\nb")
 	})
 }
 
@@ -140,14 +141,14 @@ func TestAPushWhoseReplyIsLostMakesNoSecondCommit(t *testing.T) {
 		s.Commit(t, "main", map[string]string{"a": "1"})
 		remote := s.open(t)
 		s.beforeFirstPush(func() {}, githosts.LostReply)
-		equal(t, "the commit", push(t, remote, update(tip(t, remote, "main"), "ours", "1")), s.Head("main"))
-		equal(t, "commits", s.Count("main"), 2)
+		expect.Equal(t, "the commit", push(t, remote, update(tip(t, remote, "main"), "ours", "1")), s.Head("main"))
+		expect.Equal(t, "commits", s.Count("main"), 2)
 
 		// Someone reverts our commit before we hear of it.
 		s.Hook(t, "post-receive", `rm "$0"; git update-ref refs/heads/main $(git commit-tree -m Revert -p main main^^{tree})`)
 		s.beforeFirstPush(func() {}, githosts.LostReply)
-		equal(t, "the commit", push(t, remote, update(tip(t, remote, "main"), "ours", "2")), s.Head("main^"))
-		equal(t, "commits", s.Count("main"), 4)
+		expect.Equal(t, "the commit", push(t, remote, update(tip(t, remote, "main"), "ours", "2")), s.Head("main^"))
+		expect.Equal(t, "commits", s.Count("main"), 4)
 	})
 }
 
@@ -159,17 +160,17 @@ func TestReplaceKeepsABranchAtOneCommitOnItsBase(t *testing.T) {
 			u := update(tip(t, remote, "main"), "ours", content)
 			u.Branch, u.Replace = "proposal", true
 			commit, pushed, err := remote.Push(patient(t), u)
-			check(t, err)
-			equal(t, "the branch", s.Head("proposal"), commit)
-			equal(t, "its parent", s.Head("proposal^"), s.Head("main"))
-			equal(t, "its file", s.Read("proposal", "ours"), content)
+			expect.NoError(t, err)
+			expect.Equal(t, "the branch", s.Head("proposal"), commit)
+			expect.Equal(t, "its parent", s.Head("proposal^"), s.Head("main"))
+			expect.Equal(t, "its file", s.Read("proposal", "ours"), content)
 			return pushed
 		}
-		equal(t, "pushed at first", propose("1"), true)
-		equal(t, "pushed again", propose("1"), false)
-		equal(t, "pushed after an edit", propose("2"), true)
+		expect.Equal(t, "pushed at first", propose("1"), true)
+		expect.Equal(t, "pushed again", propose("1"), false)
+		expect.Equal(t, "pushed after an edit", propose("2"), true)
 		s.Commit(t, "main", map[string]string{"a": "2"})
-		equal(t, "pushed after the base moved", propose("2"), true)
+		expect.Equal(t, "pushed after the base moved", propose("2"), true)
 	})
 }
 
@@ -211,8 +212,8 @@ func TestTwentyWritersOfAnEmptyBranchAllSucceed(t *testing.T) {
 	overBothProtocols(t, func(t *testing.T, s served) {
 		s.Git(t, "config", "receive.denyNonFastForwards", "true")
 		writeAtOnce(t, 20, s.open)
-		equal(t, "commits", s.Count("main"), 20)
-		equal(t, "folders", len(strings.Fields(s.Git(t, "ls-tree", "--name-only", "main:clusters"))), 20)
+		expect.Equal(t, "commits", s.Count("main"), 20)
+		expect.Equal(t, "folders", len(strings.Fields(s.Git(t, "ls-tree", "--name-only", "main:clusters"))), 20)
 	})
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/ProtonMail/go-crypto/openpgp/packet"
 
 	"github.com/fluxstrap/fluxstrap/internal/gitrepo"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 	"github.com/fluxstrap/fluxstrap/test/tools"
 )
@@ -19,14 +20,14 @@ import (
 func tool(t *testing.T, name string) string {
 	t.Helper()
 	path, err := tools.Path(name)
-	check(t, err)
+	expect.NoError(t, err)
 	return path
 }
 
 func pushSigned(t *testing.T, s served, key []byte, passphrase string) {
 	t.Helper()
 	signer, err := gitrepo.NewSigner(key, passphrase)
-	check(t, err)
+	expect.NoError(t, err)
 	u := update(nil, "a", "1")
 	u.Signer, u.Message = signer, "Add Flux\r\n\r\nWith a body.\r\n"
 	push(t, s.open(t), u)
@@ -38,7 +39,7 @@ func TestAnSSHSignaturePassesGitVerifyCommit(t *testing.T) {
 	s := serve(t, "https")
 	private, public := testbed.NewSSHKey(t)
 	signers := filepath.Join(t.TempDir(), "allowed")
-	check(t, os.WriteFile(signers, []byte("flux@example.com "+public), 0o600))
+	expect.NoError(t, os.WriteFile(signers, []byte("flux@example.com "+public), 0o600))
 	s.Git(t, "config", "gpg.ssh.allowedSignersFile", signers)
 	s.Git(t, "config", "gpg.ssh.program", tool(t, "ssh-keygen"))
 	pushSigned(t, s, []byte(private), "")
@@ -48,19 +49,19 @@ func TestAnOpenPGPSignaturePassesGitVerifyCommit(t *testing.T) {
 	t.Parallel()
 	s := serve(t, "https")
 	entity, err := openpgp.NewEntity("Flux", "", "flux@example.com", &packet.Config{Algorithm: packet.PubKeyAlgoEdDSA})
-	check(t, err)
+	expect.NoError(t, err)
 	var public, private bytes.Buffer
-	check(t, entity.Serialize(&public))
-	check(t, entity.EncryptPrivateKeys([]byte("open sesame"), nil))
+	expect.NoError(t, entity.Serialize(&public))
+	expect.NoError(t, entity.EncryptPrivateKeys([]byte("open sesame"), nil))
 	armored, err := armor.Encode(&private, openpgp.PrivateKeyType, nil)
-	check(t, err)
-	check(t, entity.SerializePrivateWithoutSigning(armored, nil))
-	check(t, armored.Close())
+	expect.NoError(t, err)
+	expect.NoError(t, entity.SerializePrivateWithoutSigning(armored, nil))
+	expect.NoError(t, armored.Close())
 
 	// The repository is the home of its git. No agent may outlive the test.
 	home := filepath.Join(s.Dir, ".gnupg")
-	check(t, os.Mkdir(home, 0o700))
-	check(t, os.WriteFile(filepath.Join(home, "gpg.conf"), []byte("no-autostart\n"), 0o600))
+	expect.NoError(t, os.Mkdir(home, 0o700))
+	expect.NoError(t, os.WriteFile(filepath.Join(home, "gpg.conf"), []byte("no-autostart\n"), 0o600))
 	s.Git(t, "config", "gpg.program", tool(t, "gpg"))
 	gpg := exec.Command(tool(t, "gpg"), "--homedir", home, "--batch", "--import")
 	gpg.Stdin = &public

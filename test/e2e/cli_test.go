@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
 
@@ -56,12 +57,12 @@ func TestTheToolAndTheCLITakeOverFromEachOther(t *testing.T) {
 		return w.repo.Head(t, "main") + w.field(t, "Secret/flux-system/git", "data") + w.Kubectl(t, "get", "pods", "-n", "flux-system", "-o", "name")
 	}
 
-	step(t, "no commit, no new key and no restarted Pod: all three files are the CLI's", func(t *testing.T) {
+	expect.Step(t, "no commit, no new key and no restarted Pod: all three files are the CLI's", func(t *testing.T) {
 		before := state(t)
 		r := w.must(t, "bootstrap")
-		equal(t, "changes", strings.Join(r.names(plan.Git), "")+strings.Join(r.names(plan.Cluster), ","), "update Namespace/flux-system")
-		equal(t, "the state", state(t), before)
-		equal(t, "deploy keys", len(w.repo.DeployKeys(t)), 0)
+		expect.Equal(t, "changes", strings.Join(r.names(plan.Git), "")+strings.Join(r.names(plan.Cluster), ","), "update Namespace/flux-system")
+		expect.Equal(t, "the state", state(t), before)
+		expect.Equal(t, "deploy keys", len(w.repo.DeployKeys(t)), 0)
 
 		fresh := worldOn(t, nil)
 		fresh.set(w.inputs)
@@ -69,25 +70,25 @@ func TestTheToolAndTheCLITakeOverFromEachOther(t *testing.T) {
 			"git-url": fresh.repo.HTTPS, "sync-url": w.repo.SSH, "sync-ssh-key": w.git.SSHKey, "secret-name": "git",
 			"flux-version": testbed.FluxVersion, "kubeconfig": "no/such/file", "if-no-cluster": "continue",
 		})
-		equal(t, "the tree written from nothing", fresh.repo.Git(t, "rev-parse", "main^{tree}"), w.repo.Git(t, "rev-parse", "main^{tree}"))
+		expect.Equal(t, "the tree written from nothing", fresh.repo.Git(t, "rev-parse", "main^{tree}"), w.repo.Git(t, "rev-parse", "main^{tree}"))
 	})
-	step(t, "a field that the CLI applied leaves the cluster with its input", func(t *testing.T) {
+	expect.Step(t, "a field that the CLI applied leaves the cluster with its input", func(t *testing.T) {
 		w.set(with{"toleration-keys": ""})
-		contains(t, w.plans(t).change(t, plan.Update, kustomizer).Diff, `- spec.template.spec.tolerations[0].key: "dedicated"`)
+		expect.Contains(t, w.plans(t).change(t, plan.Update, kustomizer).Diff, `- spec.template.spec.tolerations[0].key: "dedicated"`)
 		w.must(t, "bootstrap")
-		equal(t, "tolerations", w.field(t, kustomizer, "spec", "template", "spec", "tolerations"), "")
+		expect.Equal(t, "tolerations", w.field(t, kustomizer, "spec", "template", "spec", "tolerations"), "")
 	})
-	step(t, "the CLI still works, and leaves the tool's own folder alone", func(t *testing.T) {
+	expect.Step(t, "the CLI still works, and leaves the tool's own folder alone", func(t *testing.T) {
 		w.repo.Commit(t, "main", files{"apps/map.yaml": configMap("app", "1")})
 		w.set(with{"kustomizations": "- {name: apps, path: apps}"})
 		w.must(t, "bootstrap")
 		before, apps := state(t), w.keeps(t, "Kustomization/flux-system/apps")
 		w.fluxBootstrap(t, flags...)
-		equal(t, "the state", state(t), before)
+		expect.Equal(t, "the state", state(t), before)
 		apps(t)
 		w.settled(t)
 	})
-	step(t, "uninstall leaves the Secret that the CLI made", func(t *testing.T) {
+	expect.Step(t, "uninstall leaves the Secret that the CLI made", func(t *testing.T) {
 		theirs := w.keeps(t, "Secret/flux-system/git")
 		w.must(t, "uninstall")
 		theirs(t)

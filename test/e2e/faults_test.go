@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
 
@@ -79,7 +80,7 @@ func (w *sabotaged) state(t *testing.T, commitsBefore int) string {
 		return strings.Join(lines, "\n")
 	}
 	w.canReadGit(t)
-	lacks(t, w.field(t, root, "metadata", "annotations"), "fluxstrap/suspended")
+	expect.Lacks(t, w.field(t, root, "metadata", "annotations"), "fluxstrap/suspended")
 	lines = append(lines, w.field(t, gitSecret, "metadata", "annotations"), w.field(t, "Namespace/flux-system", "metadata", "annotations"),
 		w.field(t, "CustomResourceDefinition/buckets.source.toolkit.fluxcd.io", "status", "storedVersions"))
 	objects := w.snapshot(t)
@@ -129,7 +130,7 @@ func sameState(t *testing.T, got, want string) {
 			t.Fatalf("the state differs from that of an undisturbed run:\n got %.1500s\nwant %.1500s", line, wanted[min(i, len(wanted)-1)])
 		}
 	}
-	equal(t, "the size of the state", len(got), len(want))
+	expect.Equal(t, "the size of the state", len(got), len(want))
 }
 
 // undisturbed goes through life once, for the states and the numbers of writes to expect.
@@ -165,7 +166,7 @@ func TestARunThatIsKilledAtAnyWriteEndsTheSameWhenItIsRunAgain(t *testing.T) {
 					} else if killAt > writes[i] {
 						killAt = 0
 					}
-					step(t, fmt.Sprintf("%s, killed at write %d, after=%t", stage.name, killAt, after), func(t *testing.T) {
+					expect.Step(t, fmt.Sprintf("%s, killed at write %d, after=%t", stage.name, killAt, after), func(t *testing.T) {
 						state, _ := w.run(t, i, killAt, after)
 						sameState(t, state, states[i])
 					})
@@ -181,7 +182,7 @@ func TestEveryCommandSucceedsWhenOneRequestInFiveFails(t *testing.T) {
 	states, _ := w.undisturbed(t)
 	w.saboteur.random = rand.New(rand.NewPCG(5, 1))
 	for i, stage := range life {
-		step(t, stage.name, func(t *testing.T) {
+		expect.Step(t, stage.name, func(t *testing.T) {
 			_, before := w.saboteur.counts()
 			state, _ := w.run(t, i, 0, false)
 			sameState(t, state, states[i])
@@ -212,7 +213,7 @@ func TestAServerThatAcceptsAndNeverAnswersEndsAtTheTimeout(t *testing.T) {
 	}
 	for name, running := range runs {
 		r := w.finish(t, running)
-		equal(t, "exit code with "+name, r.Code, 1)
-		contains(t, r.Error, "timed out after 3s")
+		expect.Equal(t, "exit code with "+name, r.Code, 1)
+		expect.Contains(t, r.Error, "timed out after 3s")
 	}
 }

@@ -17,6 +17,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
 
@@ -112,12 +113,12 @@ func TestWhatCannotWorkIsRefusedBeforeAnyWrite(t *testing.T) {
 	})
 	t.Run("uninstall on a cluster that never had Flux does nothing", func(t *testing.T) {
 		w := worldOn(t, cluster)
-		w.untouched(t, func() { equal(t, "changed", w.must(t, "uninstall").Changed, false) })
+		w.untouched(t, func() { expect.Equal(t, "changed", w.must(t, "uninstall").Changed, false) })
 	})
 	t.Run("a plan with read-only rights says that it compared locally", func(t *testing.T) {
 		r := worldOn(t, cluster).plans(t, with{"kubeconfig": reader})
 		r.change(t, plan.Create, kustomizer)
-		contains(t, strings.Join(r.Warnings, "\n"), "compared locally")
+		expect.Contains(t, strings.Join(r.Warnings, "\n"), "compared locally")
 	})
 	for manager, metadata := range map[string]string{
 		"Helm":                   "name: source-controller, labels: {app.kubernetes.io/part-of: flux, app.kubernetes.io/managed-by: Helm}",
@@ -156,9 +157,9 @@ func TestAPathGivesTheSameFilesHoweverItIsTyped(t *testing.T) {
 	w := worldOn(t, nil)
 	want := describe(w.plans(t).Changes)
 	for _, typed := range []string{"./clusters/prod/", "/clusters/prod", `clusters\prod`} {
-		equal(t, typed, describe(w.plans(t, with{"path": typed, "flux-version": "2.8.8"}).Changes), want)
+		expect.Equal(t, typed, describe(w.plans(t, with{"path": typed, "flux-version": "2.8.8"}).Changes), want)
 	}
-	contains(t, w.plans(t, with{"path": "."}).change(t, plan.Create, "flux-system/gotk-sync.yaml").Diff, "+  path: ./\n")
+	expect.Contains(t, w.plans(t, with{"path": "."}).change(t, plan.Create, "flux-system/gotk-sync.yaml").Diff, "+  path: ./\n")
 }
 
 func TestALargeManifestInPathIsFetchedWhenItIsRead(t *testing.T) {
@@ -178,8 +179,8 @@ func TestARemoteBaseIsLeftToFlux(t *testing.T) {
 patches:
 - patch: "{apiVersion: v1, kind: ConfigMap, metadata: {name: from-the-base}, data: {a: b}}"
 `})
-	contains(t, w.plans(t).Stderr, "Left to Flux", base.URL+"/base.yaml")
-	equal(t, "requests for the base", fetched.Load(), 0)
+	expect.Contains(t, w.plans(t).Stderr, "Left to Flux", base.URL+"/base.yaml")
+	expect.Equal(t, "requests for the base", fetched.Load(), 0)
 }
 
 // lockedKey makes an SSH key that has a passphrase.
@@ -216,42 +217,42 @@ func TestBootstrapOverSSHIntoANamespaceThatWasThere(t *testing.T) {
 	}
 	before := marks(t)
 
-	step(t, "a pasted key with a passphrase works in the cluster too, and a new branch starts from the default one", func(t *testing.T) {
+	expect.Step(t, "a pasted key with a passphrase works in the cluster too, and a new branch starts from the default one", func(t *testing.T) {
 		w.must(t, "bootstrap")
-		equal(t, "the parent", w.repo.Head(t, "production^"), first)
-		equal(t, "Flux's URL", w.field(t, source, "spec", "url"), w.repo.SSH)
+		expect.Equal(t, "the parent", w.repo.Head(t, "production^"), first)
+		expect.Equal(t, "Flux's URL", w.field(t, source, "spec", "url"), w.repo.SSH)
 		hosts, _ := base64.StdEncoding.DecodeString(w.field(t, gitSecret, "data", "known_hosts"))
-		contains(t, string(hosts), "["+strings.Replace(w.git.SSHAddress, ":", "]:", 1)+" ")
+		expect.Contains(t, string(hosts), "["+strings.Replace(w.git.SSHAddress, ":", "]:", 1)+" ")
 		docker, _ := base64.StdEncoding.DecodeString(w.field(t, "Secret/flux-system/mirror", "data", ".dockerconfigjson"))
-		contains(t, string(docker), `"ghcr.io":{"username":"robot","password":"registry-password"`)
+		expect.Contains(t, string(docker), `"ghcr.io":{"username":"robot","password":"registry-password"`)
 	})
-	step(t, "the key is the same in any other form, and the cluster's host keys serve from then on", func(t *testing.T) {
+	expect.Step(t, "the key is the same in any other form, and the cluster's host keys serve from then on", func(t *testing.T) {
 		for _, form := range []string{base64.StdEncoding.EncodeToString([]byte(key)), strings.ReplaceAll(key, "\n", `\n`)} {
 			r := w.plans(t, with{"ssh-key": form, "sync-auth": "ssh-key", "known-hosts": ""})
-			equal(t, "changes and warnings", describe(r.Changes)+strings.Join(r.Warnings, ""), "")
+			expect.Equal(t, "changes and warnings", describe(r.Changes)+strings.Join(r.Warnings, ""), "")
 		}
 	})
-	step(t, "the namespace keeps its labels and annotations after Flux has reconciled", func(t *testing.T) {
+	expect.Step(t, "the namespace keeps its labels and annotations after Flux has reconciled", func(t *testing.T) {
 		w.reconcile(t)
-		contains(t, marks(t), `"team":"platform"`, `"field.cattle.io/projectId":"c-1:p-1"`)
+		expect.Contains(t, marks(t), `"team":"platform"`, `"field.cattle.io/projectId":"c-1:p-1"`)
 	})
-	step(t, "uninstall leaves the namespace as it was, with all in it that is not Flux's", func(t *testing.T) {
+	expect.Step(t, "uninstall leaves the namespace as it was, with all in it that is not Flux's", func(t *testing.T) {
 		theirs := w.keeps(t, "Namespace/flux-system", "Secret/flux-system/theirs")
-		contains(t, w.must(t, "uninstall").change(t, plan.Keep, "Namespace/flux-system").Reason, "did not make it")
+		expect.Contains(t, w.must(t, "uninstall").change(t, plan.Keep, "Namespace/flux-system").Reason, "did not make it")
 		theirs(t)
-		equal(t, "labels and annotations", marks(t), before)
+		expect.Equal(t, "labels and annotations", marks(t), before)
 		w.fluxIsGone(t)
 		w.gone(t, gitSecret, "Secret/flux-system/mirror")
 		w.settled(t, with{"destroy": "true"})
 	})
-	step(t, "with create-namespace false, the namespace is in no file and in no write", func(t *testing.T) {
+	expect.Step(t, "with create-namespace false, the namespace is in no file and in no write", func(t *testing.T) {
 		earlier := len(w.Writes(t))
 		w.must(t, "bootstrap", with{"create-namespace": "false"})
-		lacks(t, w.repo.Read(t, "production", componentsFile), "kind: Namespace")
+		expect.Lacks(t, w.repo.Read(t, "production", componentsFile), "kind: Namespace")
 		for _, write := range w.Writes(t)[earlier:] {
-			lacks(t, write.Resource, "namespaces")
+			expect.Lacks(t, write.Resource, "namespaces")
 		}
-		equal(t, "labels and annotations", marks(t), before)
+		expect.Equal(t, "labels and annotations", marks(t), before)
 	})
 }
 
@@ -264,9 +265,9 @@ func TestTheReasonForAWaitShowsWhenItAppears(t *testing.T) {
 		testbed.Eventually(t, "the log shows "+reasons[0], func() bool { return running.Exited() || strings.Contains(running.Stderr(), reasons[0]) })
 		running.Signal(syscall.SIGTERM)
 		stopped := w.finish(t, running)
-		equal(t, "exit code", stopped.Code, 1)
-		contains(t, stopped.Error, "stopped by a signal")
-		contains(t, stopped.Stderr, reasons...)
+		expect.Equal(t, "exit code", stopped.Code, 1)
+		expect.Contains(t, stopped.Error, "stopped by a signal")
+		expect.Contains(t, stopped.Stderr, reasons...)
 
 		// On a busy machine the timeout can end a run before it has begun to wait.
 		var r result
@@ -275,27 +276,27 @@ func TestTheReasonForAWaitShowsWhenItAppears(t *testing.T) {
 				break
 			}
 		}
-		contains(t, r.Error, append(reasons, "timed out after")...)
-		equal(t, "a warning that the root is suspended", strings.Contains(strings.Join(r.Warnings, ""), "stays suspended"), w.field(t, root, "spec", "suspend") == "true")
+		expect.Contains(t, r.Error, append(reasons, "timed out after")...)
+		expect.Equal(t, "a warning that the root is suspended", strings.Contains(strings.Join(r.Warnings, ""), "stays suspended"), w.field(t, root, "spec", "suspend") == "true")
 	}
 
-	step(t, "a quota refuses the Pod", func(t *testing.T) {
+	expect.Step(t, "a quota refuses the Pod", func(t *testing.T) {
 		w.Kubectl(t, "create", "namespace", "flux-system")
 		w.Kubectl(t, "create", "quota", "-n", "flux-system", "none", "--hard=pods=0")
 		testbed.Eventually(t, "the quota counts", func() bool { return w.field(t, "ResourceQuota/flux-system/none", "status", "used") != "" })
 		explains(t, nil, "exceeded quota: none")
 		w.Kubectl(t, "delete", "quota", "-n", "flux-system", "none")
 	})
-	step(t, "an image cannot be pulled", func(t *testing.T) {
+	expect.Step(t, "an image cannot be pulled", func(t *testing.T) {
 		explains(t, with{"registry": testbed.UnpullableRegistry}, "ImagePullBackOff", testbed.UnpullableRegistry+"/")
 	})
-	step(t, "Flux cannot reach Git", func(t *testing.T) {
+	expect.Step(t, "Flux cannot reach Git", func(t *testing.T) {
 		closed := httptest.NewServer(nil)
 		closed.Close()
 		explains(t, with{"sync-url": strings.Replace(closed.URL, "http", "https", 1) + "/" + w.repo.Owner + "/" + w.repo.Name}, "connection refused", source)
 	})
-	step(t, "the next run with the right inputs finishes", func(t *testing.T) {
-		equal(t, "revision", w.must(t, "bootstrap").Revision, "main@sha1:"+w.repo.Head(t, "main"))
-		equal(t, "suspend", w.field(t, root, "spec", "suspend"), "")
+	expect.Step(t, "the next run with the right inputs finishes", func(t *testing.T) {
+		expect.Equal(t, "revision", w.must(t, "bootstrap").Revision, "main@sha1:"+w.repo.Head(t, "main"))
+		expect.Equal(t, "suspend", w.field(t, root, "spec", "suspend"), "")
 	})
 }

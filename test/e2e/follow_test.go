@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
 
@@ -34,7 +35,7 @@ spec: {interval: 1h, path: own, prune: true, sourceRef: {kind: GitRepository, na
 			w.reconcile(t, "apps", "own")
 		}
 		for _, name := range []string{"root", "input", "own"} {
-			equal(t, name, w.field(t, "ConfigMap/default/"+name, "data", "value"), version)
+			expect.Equal(t, name, w.field(t, "ConfigMap/default/"+name, "data", "value"), version)
 		}
 		if same == nil {
 			same = w.keeps(t, "Deployment/default/shop", "ConfigMap/default/root", "ConfigMap/default/input", "ConfigMap/default/own", kustomizer, root, source)
@@ -44,42 +45,42 @@ spec: {interval: 1h, path: own, prune: true, sourceRef: {kind: GitRepository, na
 	}
 	follow := func(t *testing.T, ref, revision, version string) {
 		t.Helper()
-		equal(t, "revision", w.must(t, "bootstrap", with{"sync-ref": ref}).Revision, revision)
-		equal(t, "as soon as the run has ended", w.field(t, "ConfigMap/default/input", "data", "value"), version)
+		expect.Equal(t, "revision", w.must(t, "bootstrap", with{"sync-ref": ref}).Revision, revision)
+		expect.Equal(t, "as soon as the run has ended", w.field(t, "ConfigMap/default/input", "data", "value"), version)
 		runs(t, version)
 	}
 
-	step(t, "a tag made before the bootstrap", func(t *testing.T) { follow(t, "tag:v1.0.0", "v1.0.0@sha1:"+first, "1") })
-	step(t, "Flux's own settings follow the branch, and no workload does", func(t *testing.T) {
+	expect.Step(t, "a tag made before the bootstrap", func(t *testing.T) { follow(t, "tag:v1.0.0", "v1.0.0@sha1:"+first, "1") })
+	expect.Step(t, "Flux's own settings follow the branch, and no workload does", func(t *testing.T) {
 		commit(t, "still unreleased")
 		w.set(with{"interval": "2m"})
-		equal(t, "revision", w.must(t, "bootstrap").Revision, "v1.0.0@sha1:"+first)
+		expect.Equal(t, "revision", w.must(t, "bootstrap").Revision, "v1.0.0@sha1:"+first)
 		runs(t, "1")
-		equal(t, "interval", w.field(t, source, "spec", "interval"), "2m0s")
+		expect.Equal(t, "interval", w.field(t, source, "spec", "interval"), "2m0s")
 	})
 	second := commit(t, "2")
 	w.repo.Tag(t, "v1.1.0", second)
-	step(t, "the next tag, whose tree has older files of Flux", func(t *testing.T) {
+	expect.Step(t, "the next tag, whose tree has older files of Flux", func(t *testing.T) {
 		w.set(with{"interval": "3m"})
 		follow(t, "tag:v1.1.0", "v1.1.0@sha1:"+second, "2")
-		equal(t, "interval", w.field(t, source, "spec", "interval"), "3m0s")
+		expect.Equal(t, "interval", w.field(t, source, "spec", "interval"), "3m0s")
 	})
-	step(t, "a tag with nothing at path is guarded", func(t *testing.T) {
+	expect.Step(t, "a tag with nothing at path is guarded", func(t *testing.T) {
 		w.refuses(t, "bootstrap", with{"sync-ref": "tag:v0.1.0"}, "tag:v0.1.0 has nothing at "+folder, "Deployment/default/shop", "ConfigMap/default/own")
 	})
-	step(t, "back, by commit", func(t *testing.T) { follow(t, "commit:"+first, "sha1:"+first, "1") })
-	step(t, "a range takes the highest tag that it allows", func(t *testing.T) {
+	expect.Step(t, "back, by commit", func(t *testing.T) { follow(t, "commit:"+first, "sha1:"+first, "1") })
+	expect.Step(t, "a range takes the highest tag that it allows", func(t *testing.T) {
 		w.repo.Tag(t, "v2.0.0", commit(t, "3"))
 		follow(t, "semver:>=1.0 <2", "v1.1.0@sha1:"+second, "2")
 	})
-	step(t, "to the branch", func(t *testing.T) {
+	expect.Step(t, "to the branch", func(t *testing.T) {
 		r := w.must(t, "bootstrap", with{"sync-ref": "branch"})
-		equal(t, "revision", r.Revision, "main@sha1:"+r.Commit)
+		expect.Equal(t, "revision", r.Revision, "main@sha1:"+r.Commit)
 		runs(t, "3")
 		w.gone(t, "GitRepository/flux-system/flux-system-branch")
-		contains(t, strings.Join(w.repo.Files(t, "main"), " "), "fluxstrap/stub.yaml")
+		expect.Contains(t, strings.Join(w.repo.Files(t, "main"), " "), "fluxstrap/stub.yaml")
 	})
-	step(t, "to a tag and back through commits alone, as after the merge of a pull request", func(t *testing.T) {
+	expect.Step(t, "to a tag and back through commits alone, as after the merge of a pull request", func(t *testing.T) {
 		for _, move := range []struct{ ref, revision, version string }{{"tag:v1.1.0", "v1.1.0@", "2"}, {"branch", "main@", "3"}} {
 			w.must(t, "bootstrap", with{"sync-ref": move.ref, "kubeconfig": "no/such/file", "if-no-cluster": "continue"})
 			w.reconcile(t)

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 	"github.com/fluxstrap/fluxstrap/test/tools"
 )
@@ -27,7 +28,7 @@ func TestDeployKeysAreKnownByTheirFingerprint(t *testing.T) {
 	key := w.must(t, "bootstrap").DeployKey
 	ours := func(t *testing.T, public string) (found testbed.DeployKey) {
 		keys := w.repo.DeployKeys(t)
-		equal(t, "deploy keys", len(keys), 53)
+		expect.Equal(t, "deploy keys", len(keys), 53)
 		for _, k := range keys {
 			if strings.HasPrefix(k.Key, public) {
 				return k
@@ -37,14 +38,14 @@ func TestDeployKeysAreKnownByTheirFingerprint(t *testing.T) {
 		return found
 	}
 
-	step(t, "ours is found on a later page", func(t *testing.T) { w.settled(t) })
-	step(t, "one that was deleted at the host is registered again", func(t *testing.T) {
+	expect.Step(t, "ours is found on a later page", func(t *testing.T) { w.settled(t) })
+	expect.Step(t, "one that was deleted at the host is registered again", func(t *testing.T) {
 		w.git.API(t, http.MethodDelete, w.api(fmt.Sprint("/keys/", ours(t, key).ID)), nil, nil)
 		r := w.must(t, "bootstrap")
-		equal(t, "changes", strings.Join(r.names(plan.Host), "")+strings.Join(r.names(plan.Cluster), ""), "create deploy key for "+folder)
-		equal(t, "read-only", ours(t, key).ReadOnly, true)
+		expect.Equal(t, "changes", strings.Join(r.names(plan.Host), "")+strings.Join(r.names(plan.Cluster), ""), "create deploy key for "+folder)
+		expect.Equal(t, "read-only", ours(t, key).ReadOnly, true)
 	})
-	step(t, "a new deploy-key-version swaps it, once", func(t *testing.T) {
+	expect.Step(t, "a new deploy-key-version swaps it, once", func(t *testing.T) {
 		r := w.must(t, "bootstrap", with{"deploy-key-version": "2027"})
 		if ours(t, r.DeployKey); r.DeployKey == key || r.Commit != "" {
 			t.Errorf("the key is %q, and the commit %q", r.DeployKey, r.Commit)
@@ -52,24 +53,24 @@ func TestDeployKeysAreKnownByTheirFingerprint(t *testing.T) {
 		w.settled(t, with{"deploy-key-version": "2027"})
 		w.settled(t)
 	})
-	step(t, "a run that cannot use the host's API keeps it", func(t *testing.T) { w.settled(t, with{"git-host": "none"}) })
-	step(t, "image automation gets one that can write", func(t *testing.T) {
+	expect.Step(t, "a run that cannot use the host's API keeps it", func(t *testing.T) { w.settled(t, with{"git-host": "none"}) })
+	expect.Step(t, "image automation gets one that can write", func(t *testing.T) {
 		w.set(with{"components-extra": "image-reflector-controller,image-automation-controller"})
-		equal(t, "read-only", ours(t, w.must(t, "bootstrap").DeployKey).ReadOnly, false)
+		expect.Equal(t, "read-only", ours(t, w.must(t, "bootstrap").DeployKey).ReadOnly, false)
 	})
-	step(t, "a token in a Secret of another name retires the key and its Secret, and no other key", func(t *testing.T) {
+	expect.Step(t, "a token in a Secret of another name retires the key and its Secret, and no other key", func(t *testing.T) {
 		w.must(t, "bootstrap", with{"sync-auth": "token", "secret-name": "git"})
-		equal(t, "Flux's URL", w.field(t, source, "spec", "url"), w.repo.HTTPS)
-		equal(t, "deploy keys", len(w.repo.DeployKeys(t)), 52)
+		expect.Equal(t, "Flux's URL", w.field(t, source, "spec", "url"), w.repo.HTTPS)
+		expect.Equal(t, "deploy keys", len(w.repo.DeployKeys(t)), 52)
 		w.gone(t, gitSecret)
 		w.settled(t)
 	})
-	step(t, "a Secret that the user made is used as it is, and outlives the tool's", func(t *testing.T) {
+	expect.Step(t, "a Secret that the user made is used as it is, and outlives the tool's", func(t *testing.T) {
 		w.Kubectl(t, "create", "secret", "generic", "-n", "flux-system", "theirs",
 			"--from-literal=username=git", "--from-literal=password="+w.git.ReadToken, "--from-literal=ca.crt="+w.git.CA)
 		version := w.field(t, "Secret/flux-system/theirs", "metadata", "resourceVersion")
 		w.must(t, "bootstrap", with{"sync-auth": "existing", "secret-name": "theirs"})
-		equal(t, "its version", w.field(t, "Secret/flux-system/theirs", "metadata", "resourceVersion"), version)
+		expect.Equal(t, "its version", w.field(t, "Secret/flux-system/theirs", "metadata", "resourceVersion"), version)
 		w.gone(t, "Secret/flux-system/git")
 		w.settled(t)
 	})
@@ -101,31 +102,31 @@ func TestAProtectedBranchTakesAPullRequest(t *testing.T) {
 		w.git.API(t, http.MethodPatch, w.api(fmt.Sprint("/pulls/", r.Number)), with{"state": "closed"}, nil)
 	}
 
-	step(t, "two runs make one pull request, whose body is the plan, and leave the cluster alone", func(t *testing.T) {
+	expect.Step(t, "two runs make one pull request, whose body is the plan, and leave the cluster alone", func(t *testing.T) {
 		first := w.must(t, "bootstrap")
 		second := w.must(t, "bootstrap", with{"interval": "5m"})
 		r := open(t)
-		equal(t, "the URLs", first.PullRequestURL+" "+second.PullRequestURL, r.URL+" "+r.URL)
-		contains(t, r.Body, "+  interval: 5m0s", kustomizer)
-		equal(t, "the request's parent", w.repo.Head(t, r.Head.Ref+"^"), base)
-		lacks(t, w.repo.Git(t, "log", "-1", "--format=%B", r.Head.Ref), "[skip ci]")
-		equal(t, "writes to the cluster", len(w.Writes(t)), 0)
+		expect.Equal(t, "the URLs", first.PullRequestURL+" "+second.PullRequestURL, r.URL+" "+r.URL)
+		expect.Contains(t, r.Body, "+  interval: 5m0s", kustomizer)
+		expect.Equal(t, "the request's parent", w.repo.Head(t, r.Head.Ref+"^"), base)
+		expect.Lacks(t, w.repo.Git(t, "log", "-1", "--format=%B", r.Head.Ref), "[skip ci]")
+		expect.Equal(t, "writes to the cluster", len(w.Writes(t)), 0)
 		w.untouched(t, func() { w.must(t, "bootstrap", with{"interval": "5m"}) })
-		equal(t, "changes in Git at its head", len(w.plans(t, with{"interval": "5m", "plan-ref": r.Head.Ref}).names(plan.Git)), 0)
+		expect.Equal(t, "changes in Git at its head", len(w.plans(t, with{"interval": "5m", "plan-ref": r.Head.Ref}).names(plan.Git)), 0)
 	})
-	step(t, "the run after the merge finishes, with no Secret for a public repository", func(t *testing.T) {
+	expect.Step(t, "the run after the merge finishes, with no Secret for a public repository", func(t *testing.T) {
 		merge(t)
 		r := w.must(t, "bootstrap", with{"interval": "5m"})
-		equal(t, "revision and URL", r.Revision+r.PullRequestURL, "main@sha1:"+w.repo.Head(t, "main"))
-		equal(t, "secretRef", w.field(t, source, "spec", "secretRef"), "")
+		expect.Equal(t, "revision and URL", r.Revision+r.PullRequestURL, "main@sha1:"+w.repo.Head(t, "main"))
+		expect.Equal(t, "secretRef", w.field(t, source, "spec", "secretRef"), "")
 		w.gone(t, gitSecret)
 	})
-	step(t, "uninstall stops Flux before it proposes to remove the files", func(t *testing.T) {
+	expect.Step(t, "uninstall stops Flux before it proposes to remove the files", func(t *testing.T) {
 		r := w.must(t, "uninstall", with{"remove-git-files": "true", "delete-namespace": "false"})
 		w.fluxIsGone(t)
-		equal(t, "the URL", r.PullRequestURL, open(t).URL)
+		expect.Equal(t, "the URL", r.PullRequestURL, open(t).URL)
 		merge(t)
-		equal(t, "files", strings.Join(w.repo.Files(t, "main"), " "), "README")
+		expect.Equal(t, "files", strings.Join(w.repo.Files(t, "main"), " "), "README")
 	})
 }
 
@@ -151,13 +152,13 @@ func TestJobsThatCommitAtOnceAllSucceedWithSignedCommits(t *testing.T) {
 		jobs = append(jobs, w.start(t, "bootstrap", with{"path": "clusters/" + name}))
 	}
 	for _, job := range jobs {
-		equal(t, "error", w.finish(t, job).Error, "")
+		expect.Equal(t, "error", w.finish(t, job).Error, "")
 	}
-	equal(t, "files", len(w.repo.Files(t, "main")), 10)
+	expect.Equal(t, "files", len(w.repo.Files(t, "main")), 10)
 	signers := filepath.Join(t.TempDir(), "signers")
 	if err := os.WriteFile(signers, []byte("platform@example.com "+public), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	w.repo.Git(t, "-c", "gpg.ssh.allowedSignersFile="+signers, "-c", "gpg.ssh.program="+program(t, "ssh-keygen"), "verify-commit", "main", "main^", "main^^")
-	equal(t, "commits", w.repo.Git(t, "log", "--format=%an <%ae> %s", "main", "--", "clusters")+"\n", strings.Repeat("Platform Team <platform@example.com> Bootstrap\n", 3))
+	expect.Equal(t, "commits", w.repo.Git(t, "log", "--format=%an <%ae> %s", "main", "--", "clusters")+"\n", strings.Repeat("Platform Team <platform@example.com> Bootstrap\n", 3))
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/fluxstrap/fluxstrap/internal/plan"
 	"github.com/fluxstrap/fluxstrap/internal/secret"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
 
@@ -142,7 +143,7 @@ func (w *world) untouched(t *testing.T, do func()) {
 	if len(writes) > len(writesBefore) {
 		t.Errorf("the cluster was written to: %v", writes[len(writesBefore):])
 	}
-	equal(t, "the repository's refs", refs, refsBefore)
+	expect.Equal(t, "the repository's refs", refs, refsBefore)
 }
 
 // refuses runs a command that must fail before any write, with a message that has every part.
@@ -154,7 +155,7 @@ func (w *world) refuses(t *testing.T, command string, inputs with, parts ...stri
 		if r.Code != 1 {
 			t.Fatalf("%s: exit %d, want 1\n%s", command, r.Code, r.Stderr)
 		}
-		contains(t, r.Error, parts...)
+		expect.Contains(t, r.Error, parts...)
 	})
 }
 
@@ -199,36 +200,4 @@ func describe(changes plan.Plan) string {
 		fmt.Fprintf(&out, "\n%s %s %s %s\n%.600s", c.Target, c.Action, c.Name, c.Reason, c.Diff)
 	}
 	return out.String()
-}
-
-func step(t *testing.T, name string, do func(t *testing.T)) {
-	t.Helper()
-	if !t.Run(name, do) {
-		t.FailNow()
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
-}
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from:\n%s", part, text)
-		}
-	}
-}
-
-func lacks(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if strings.Contains(text, part) {
-			t.Errorf("%q should not be in:\n%s", part, text)
-		}
-	}
 }

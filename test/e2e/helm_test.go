@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
 
@@ -46,28 +47,28 @@ func TestHelmsReleasesOutliveFluxUnlessTheyAreToGo(t *testing.T) {
 	install(t)
 	releases := w.keeps(t, "ConfigMap/flux-system/db", "ConfigMap/default/web", "Secret/flux-system/sh.helm.release.v1.web.v1")
 
-	step(t, "dropping helm-controller is guarded", func(t *testing.T) {
+	expect.Step(t, "dropping helm-controller is guarded", func(t *testing.T) {
 		w.refuses(t, "bootstrap", with{"components": twoControllers}, "HelmRelease/flux-system/web", "allow-prune")
 	})
-	step(t, "uninstall leaves them, and the namespace that holds their objects or records", func(t *testing.T) {
+	expect.Step(t, "uninstall leaves them, and the namespace that holds their objects or records", func(t *testing.T) {
 		reason := w.must(t, "uninstall").change(t, plan.Keep, "Namespace/flux-system").Reason
-		contains(t, reason, "sh.helm.release.v1.web", "ConfigMap/flux-system/db")
+		expect.Contains(t, reason, "sh.helm.release.v1.web", "ConfigMap/flux-system/db")
 		w.fluxIsGone(t)
 		releases(t)
 	})
-	step(t, "a new Flux takes them up as they are", func(t *testing.T) {
+	expect.Step(t, "a new Flux takes them up as they are", func(t *testing.T) {
 		install(t)
 		releases(t)
 	})
-	step(t, "delete-workloads has Helm uninstall them, a dependant first, a suspended one too, and not a spared one", func(t *testing.T) {
+	expect.Step(t, "delete-workloads has Helm uninstall them, a dependant first, a suspended one too, and not a spared one", func(t *testing.T) {
 		w.set(with{"delete-workloads": "true"})
 		w.Kubectl(t, "patch", "helmrelease", "-n", "flux-system", "db", "--type=merge", "-p", `{"spec":{"suspend":true}}`)
 		w.Kubectl(t, "patch", "configmap", "web", "--type=merge", "-p", `{"metadata":{"finalizers":["example.com/slow"]}}`)
 		w.Kubectl(t, "annotate", "helmrelease", "-n", "flux-system", "--field-manager=owner", "precious", "kustomize.toolkit.fluxcd.io/prune=disabled")
 		spared := w.keeps(t, "Namespace/archive", "ConfigMap/archive/precious")
 		planned := w.plans(t, with{"destroy": "true"})
-		contains(t, planned.change(t, plan.Delete, "HelmRelease/flux-system/web").Reason, "Helm uninstalls")
-		contains(t, planned.change(t, plan.Delete, "HelmRelease/flux-system/precious").Reason, "stays installed")
+		expect.Contains(t, planned.change(t, plan.Delete, "HelmRelease/flux-system/web").Reason, "Helm uninstalls")
+		expect.Contains(t, planned.change(t, plan.Delete, "HelmRelease/flux-system/precious").Reason, "stays installed")
 
 		dependency := w.keeps(t, "ConfigMap/flux-system/db", "HelmRelease/flux-system/db")
 		running := w.start(t, "uninstall")
@@ -77,7 +78,7 @@ func TestHelmsReleasesOutliveFluxUnlessTheyAreToGo(t *testing.T) {
 		})
 		dependency(t)
 		w.Kubectl(t, "patch", "configmap", "web", "--type=merge", "-p", `{"metadata":{"finalizers":null}}`)
-		equal(t, "error", w.finish(t, running).Error, "")
+		expect.Equal(t, "error", w.finish(t, running).Error, "")
 		w.fluxIsGone(t)
 		w.gone(t, "Secret/default/sh.helm.release.v1.db.v1", "ConfigMap/default/web", "Namespace/flux-system")
 		spared(t)

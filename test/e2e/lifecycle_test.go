@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 )
 
 func TestAClusterFromBeforeItExistsUntilFluxIsGone(t *testing.T) {
@@ -14,64 +15,66 @@ func TestAClusterFromBeforeItExistsUntilFluxIsGone(t *testing.T) {
 	w.set(with{"components": "", "sync-token": ""})
 	var planned result
 
-	step(t, "a plan works before the kubeconfig exists", func(t *testing.T) {
+	expect.Step(t, "a plan works before the kubeconfig exists", func(t *testing.T) {
 		planned = w.plans(t, with{"kubeconfig": filepath.Join(t.TempDir(), "not-yet")})
-		equal(t, "clusterState", planned.ClusterState, plan.Absent)
-		contains(t, strings.Join(planned.Warnings, "\n"), "not-yet")
-		contains(t, planned.change(t, plan.Create, syncFile).Diff, "+  url: "+w.repo.SSH)
+		expect.Equal(t, "clusterState", planned.ClusterState, plan.Absent)
+		expect.Contains(t, strings.Join(planned.Warnings, "\n"), "not-yet")
+		expect.Contains(t, planned.change(t, plan.Create, syncFile).Diff, "+  url: "+w.repo.SSH)
 		planned.change(t, plan.Create, kustomizer)
 		planned.change(t, plan.Create, "deploy key for "+folder)
 	})
 
-	step(t, "bootstrap does what was planned, and makes the first commit of an empty repository", func(t *testing.T) {
+	expect.Step(t, "bootstrap does what was planned, and makes the first commit of an empty repository", func(t *testing.T) {
 		r := w.must(t, "bootstrap")
-		equal(t, "the changes", describe(r.Changes), describe(planned.Changes))
-		equal(t, "commits", w.repo.Count(t, "main"), 1)
-		equal(t, "commit", r.Commit, w.repo.Head(t, "main"))
-		equal(t, "revision", r.Revision, "main@sha1:"+r.Commit)
-		equal(t, "the root's revision", w.field(t, root, "status", "lastAppliedRevision"), r.Revision)
-		equal(t, "files", strings.Join(w.repo.Files(t, "main"), " "), componentsFile+" "+syncFile+" "+kustomizationFile)
-		contains(t, w.repo.Git(t, "log", "-1", "--format=%an %s"), "fluxstrap Add Flux v2.8.8 to clusters/prod [skip ci]")
+		expect.Equal(t, "the changes", describe(r.Changes), describe(planned.Changes))
+		expect.Equal(t, "commits", w.repo.Count(t, "main"), 1)
+		expect.Equal(t, "commit", r.Commit, w.repo.Head(t, "main"))
+		expect.Equal(t, "revision", r.Revision, "main@sha1:"+r.Commit)
+		expect.Equal(t, "the root's revision", w.field(t, root, "status", "lastAppliedRevision"), r.Revision)
+		expect.Equal(t, "files", strings.Join(w.repo.Files(t, "main"), " "), componentsFile+" "+syncFile+" "+kustomizationFile)
+		expect.Contains(t, w.repo.Git(t, "log", "-1", "--format=%an %s"), "fluxstrap Add Flux v2.8.8 to clusters/prod [skip ci]")
 		keys := w.repo.DeployKeys(t)
 		if len(keys) != 1 || !keys[0].ReadOnly || !strings.HasPrefix(keys[0].Key, r.DeployKey) {
 			t.Errorf("deploy keys: %+v, and the report has %q", keys, r.DeployKey)
 		}
-		lacks(t, w.field(t, gitSecret, "data"), "password")
+		expect.Lacks(t, w.field(t, gitSecret, "data"), "password")
 	})
 
-	step(t, "with nothing to do, nothing is written, also after Flux has reconciled", func(t *testing.T) {
+	expect.Step(t, "with nothing to do, nothing is written, also after Flux has reconciled", func(t *testing.T) {
 		w.settled(t)
 		w.reconcile(t)
-		equal(t, "exit code", w.run(t, "plan", with{"detailed-exit-code": "true"}).Code, 0)
-		w.untouched(t, func() { equal(t, "changed", w.must(t, "bootstrap").Changed, false) })
+		expect.Equal(t, "exit code", w.run(t, "plan", with{"detailed-exit-code": "true"}).Code, 0)
+		w.untouched(t, func() { expect.Equal(t, "changed", w.must(t, "bootstrap").Changed, false) })
 	})
 
-	step(t, "bootstrap waits for a commit that Flux has not seen yet", func(t *testing.T) {
+	expect.Step(t, "bootstrap waits for a commit that Flux has not seen yet", func(t *testing.T) {
 		head := w.repo.Commit(t, "main", files{folder + "/app.yaml": deployment("default", "shop") + "---\n" + configMap("shop", "1")})
 		r := w.must(t, "bootstrap")
-		equal(t, "revision", r.Revision, "main@sha1:"+head)
-		equal(t, "changed", r.Changed, false)
+		expect.Equal(t, "revision", r.Revision, "main@sha1:"+head)
+		expect.Equal(t, "changed", r.Changed, false)
 	})
 	application := w.keeps(t, "Deployment/default/shop", "ConfigMap/default/shop")
 
-	step(t, "uninstall leaves the application, and removes the files and the key", func(t *testing.T) {
+	expect.Step(t, "uninstall leaves the application, and removes the files and the key", func(t *testing.T) {
 		inputs := with{"remove-git-files": "true", "path": "", "flux-version": ""}
 		planned := w.plans(t, inputs, with{"destroy": "true"})
 		r := w.must(t, "uninstall", inputs)
-		equal(t, "the changes", describe(r.Changes), describe(planned.Changes))
+		expect.Equal(t, "the changes", describe(r.Changes), describe(planned.Changes))
 		w.fluxIsGone(t)
 		w.gone(t, "Namespace/flux-system")
 		application(t)
-		equal(t, "files", strings.Join(w.repo.Files(t, "main"), " "), folder+"/app.yaml")
-		equal(t, "deploy keys", len(w.repo.DeployKeys(t)), 0)
+		expect.Equal(t, "files", strings.Join(w.repo.Files(t, "main"), " "), folder+"/app.yaml")
+		expect.Equal(t, "deploy keys", len(w.repo.DeployKeys(t)), 0)
 	})
 
-	step(t, "a second uninstall has nothing to do", func(t *testing.T) {
-		w.untouched(t, func() { equal(t, "changed", w.must(t, "uninstall", with{"remove-git-files": "true"}).Changed, false) })
+	expect.Step(t, "a second uninstall has nothing to do", func(t *testing.T) {
+		w.untouched(t, func() {
+			expect.Equal(t, "changed", w.must(t, "uninstall", with{"remove-git-files": "true"}).Changed, false)
+		})
 	})
 
-	step(t, "no commit holds a secret", func(t *testing.T) {
+	expect.Step(t, "no commit holds a secret", func(t *testing.T) {
 		history := w.repo.Git(t, "log", "--patch", "--all")
-		equal(t, "the history is free of secrets", w.secrets.Redact(history) == history, true)
+		expect.Equal(t, "the history is free of secrets", w.secrets.Redact(history) == history, true)
 	})
 }

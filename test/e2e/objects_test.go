@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -8,8 +9,12 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/fluxstrap/fluxstrap/internal/flux"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
 
@@ -68,10 +73,17 @@ func (w *world) keeps(t *testing.T, ids ...string) func(t *testing.T) {
 	return func(t *testing.T) {
 		t.Helper()
 		for id, uid := range uids {
-			equal(t, "the UID of "+id, w.field(t, id, "metadata", "uid"), uid)
-			equal(t, "the deletion of "+id, w.field(t, id, "metadata", "deletionTimestamp"), "")
+			expect.Equal(t, "the UID of "+id, w.field(t, id, "metadata", "uid"), uid)
+			expect.Equal(t, "the deletion of "+id, w.field(t, id, "metadata", "deletionTimestamp"), "")
 		}
 	}
+}
+
+type reconciled struct {
+	Status struct {
+		Handled    string             `json:"lastHandledReconcileAt"`
+		Conditions []metav1.Condition `json:"conditions"`
+	} `json:"status"`
 }
 
 // reconcile has Flux go once through its sources and then the Kustomizations, without the tool.
@@ -87,8 +99,14 @@ func (w *world) reconcile(t *testing.T, kustomizations ...string) {
 		}
 		parts, token := strings.Split(id, "/"), time.Now().Format(time.RFC3339Nano)
 		w.Kubectl(t, "annotate", "--overwrite", "--field-manager=flux", "-n", parts[1], parts[0], parts[2], "reconcile.fluxcd.io/requestedAt="+token)
-		testbed.Eventually(t, id+" has reconciled", func() bool { return w.field(t, id, "status", "lastHandledReconcileAt") == token })
-		contains(t, w.field(t, id, "status", "conditions"), `"status":"True","type":"Ready"`)
+		var ready metav1.Condition
+		// Another reconcile may follow at once, during which Ready is Unknown.
+		testbed.Eventually(t, id+" has reconciled", func() bool {
+			status := flux.View[reconciled](w.object(t, id)).Status
+			ready = *cmp.Or(meta.FindStatusCondition(status.Conditions, "Ready"), &metav1.Condition{Status: metav1.ConditionUnknown})
+			return status.Handled == token && ready.Status != metav1.ConditionUnknown
+		})
+		expect.Equal(t, id+" is Ready ("+ready.Message+")", ready.Status, metav1.ConditionTrue)
 	}
 }
 
@@ -116,7 +134,7 @@ func (w *world) fluxIsGone(t *testing.T) {
 	t.Helper()
 	left := w.Kubectl(t, "get", "crd,clusterrole,clusterrolebinding,deployment,service,serviceaccount,networkpolicy,resourcequota,pod",
 		"-A", "-l", "app.kubernetes.io/part-of=flux", "-o", "name")
-	equal(t, "what is left of Flux", left, "")
+	expect.Equal(t, "what is left of Flux", left, "")
 }
 
 func configMap(name, value string) string {

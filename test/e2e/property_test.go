@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 )
 
 // snapshot returns, by a change's name, what the cluster holds of each object that the tool may write.
@@ -49,9 +50,9 @@ func TestAPlanIsExactlyWhatTheNextBootstrapDoes(t *testing.T) {
 			changed[options[i].input] = options[i].values[random.IntN(len(options[i].values))]
 		}
 		w.set(changed)
-		step(t, fmt.Sprint("round ", round), func(t *testing.T) {
+		expect.Step(t, fmt.Sprint("round ", round), func(t *testing.T) {
 			planned, head, before := w.plans(t), w.repo.Head(t, "main"), w.snapshot(t)
-			equal(t, "the reported changes", describe(w.must(t, "bootstrap").Changes), describe(planned.Changes))
+			expect.Equal(t, "the reported changes", describe(w.must(t, "bootstrap").Changes), describe(planned.Changes))
 
 			var inCluster, inGit []string
 			after := w.snapshot(t)
@@ -72,8 +73,8 @@ func TestAPlanIsExactlyWhatTheNextBootstrapDoes(t *testing.T) {
 				inGit = append(inGit, with{"A": "create", "M": "update", "D": "delete"}[status]+" "+name)
 			}
 			text := func(names []string) string { return strings.Join(slices.Sorted(slices.Values(names)), "\n") }
-			equal(t, "what changed in the cluster", text(inCluster), text(planned.names(plan.Cluster)))
-			equal(t, "what changed in Git", text(inGit), text(planned.names(plan.Git)))
+			expect.Equal(t, "what changed in the cluster", text(inCluster), text(planned.names(plan.Cluster)))
+			expect.Equal(t, "what changed in Git", text(inGit), text(planned.names(plan.Git)))
 			w.settled(t)
 		})
 	}

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
 
@@ -70,8 +71,8 @@ func TestARunnerBehindAProxyReachesGitAndTheClusterThroughIt(t *testing.T) {
 	w.refuses(t, "plan", nil, "Proxy Authentication Required")
 
 	w.env = with{"https_proxy": strings.Replace(server.URL, "//", "//ci:"+g.password+"@", 1)}
-	equal(t, "revision", w.must(t, "bootstrap").Revision, "main@sha1:"+w.repo.Head(t, "main"))
+	expect.Equal(t, "revision", w.must(t, "bootstrap").Revision, "main@sha1:"+w.repo.Head(t, "main"))
 	g.lock.Lock()
 	defer g.lock.Unlock()
-	contains(t, strings.Join(slices.Collect(maps.Keys(g.reached)), " "), w.Server, w.git.URL)
+	expect.Contains(t, strings.Join(slices.Collect(maps.Keys(g.reached)), " "), w.Server, w.git.URL)
 }

@@ -11,6 +11,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
 
@@ -30,12 +31,12 @@ func TestUninstallNamesWhatBlocksItAndSurvivesTheRest(t *testing.T) {
 	w.must(t, "bootstrap")
 	application := w.keeps(t, "Deployment/default/shop")
 
-	step(t, "someone else's finalizer stops it before the first deletion", func(t *testing.T) {
+	expect.Step(t, "someone else's finalizer stops it before the first deletion", func(t *testing.T) {
 		w.Apply(t, heldSource("default", "held", "finalizers.fluxcd.io, example.com/backup", true))
 		w.refuses(t, "uninstall", nil, "GitRepository/default/held: example.com/backup")
 		w.Kubectl(t, "patch", "gitrepository", "held", "--type=json", "-p", `[{"op":"remove","path":"/metadata/finalizers/1"}]`)
 	})
-	step(t, "so do credentials that may not delete CRDs", func(t *testing.T) {
+	expect.Step(t, "so do credentials that may not delete CRDs", func(t *testing.T) {
 		all := []string{"*"}
 		kubeconfig := w.KubeconfigFor(t,
 			rbacv1.PolicyRule{Verbs: []string{"get", "list", "watch", "patch"}, APIGroups: all, Resources: all},
@@ -44,7 +45,7 @@ func TestUninstallNamesWhatBlocksItAndSurvivesTheRest(t *testing.T) {
 			}})
 		w.refuses(t, "uninstall", with{"kubeconfig": kubeconfig}, "lacks these rights:\n  customresourcedefinitions.apiextensions.k8s.io: delete\nGive")
 	})
-	step(t, "so does an admission webhook that is down", func(t *testing.T) {
+	expect.Step(t, "so does an admission webhook that is down", func(t *testing.T) {
 		closed := httptest.NewServer(nil)
 		closed.Close()
 		w.Apply(t, `apiVersion: admissionregistration.k8s.io/v1
@@ -64,18 +65,18 @@ webhooks:
 		w.refuses(t, "uninstall", nil, "cannot delete Deployment/flux-system/", "policy.example.com", "Nothing was deleted")
 		w.Kubectl(t, "delete", "validatingwebhookconfiguration", "policy")
 	})
-	step(t, "so do inputs that name another folder or repository", func(t *testing.T) {
+	expect.Step(t, "so do inputs that name another folder or repository", func(t *testing.T) {
 		w.refuses(t, "uninstall", with{"path": "clusters/staging"}, "syncs clusters/prod, not clusters/staging")
 		w.refuses(t, "uninstall", with{"git-url": w.repo.HTTPS + "-other", "remove-git-files": "true"}, "git-url: this cluster syncs")
 	})
-	step(t, "without a cluster it fails, and removes files only when allowed to", func(t *testing.T) {
+	expect.Step(t, "without a cluster it fails, and removes files only when allowed to", func(t *testing.T) {
 		absent := with{"kubeconfig": "no/such/file"}
 		w.refuses(t, "uninstall", absent, "absent", "if-no-cluster: continue")
 		absent["if-no-cluster"], absent["remove-git-files"] = "continue", "true"
 		w.refuses(t, "uninstall", absent, syncFile, "allow-prune")
 		w.plans(t, absent, with{"destroy": "true", "allow-prune": "true"}).change(t, plan.Delete, syncFile)
 	})
-	step(t, "dead controllers, finalizers in many namespaces and an API that is down do not stop it", func(t *testing.T) {
+	expect.Step(t, "dead controllers, finalizers in many namespaces and an API that is down do not stop it", func(t *testing.T) {
 		w.scaleToZero(t, "kustomize-controller", "source-controller")
 		var objects strings.Builder
 		for i := range 12 {
@@ -90,7 +91,7 @@ spec: {group: metrics.k8s.io, version: v1beta1, groupPriorityMinimum: 100, versi
 `)
 		r := w.must(t, "uninstall")
 		r.change(t, plan.Delete, "GitRepository/team-11/app")
-		contains(t, strings.Join(r.Warnings, "\n"), "metrics.k8s.io")
+		expect.Contains(t, strings.Join(r.Warnings, "\n"), "metrics.k8s.io")
 		w.fluxIsGone(t)
 		w.gone(t, "Namespace/flux-system")
 		application(t)
@@ -104,7 +105,7 @@ func TestUninstallAfterTroubleWithTheNamespaceOrTheNode(t *testing.T) {
 	w.must(t, "bootstrap")
 	application := w.keeps(t, "Deployment/default/shop")
 
-	step(t, "a namespace that is stuck in Terminating stops a bootstrap at once, and uninstall finishes it", func(t *testing.T) {
+	expect.Step(t, "a namespace that is stuck in Terminating stops a bootstrap at once, and uninstall finishes it", func(t *testing.T) {
 		w.scaleToZero(t, "kustomize-controller", "source-controller")
 		w.Kubectl(t, "delete", "namespace", "flux-system", "--wait=false")
 		testbed.Eventually(t, "it is stuck", func() bool {
@@ -116,21 +117,21 @@ func TestUninstallAfterTroubleWithTheNamespaceOrTheNode(t *testing.T) {
 		w.gone(t, "Namespace/flux-system")
 		application(t)
 	})
-	step(t, "a cluster without Flux gets it again with no commit", func(t *testing.T) {
+	expect.Step(t, "a cluster without Flux gets it again with no commit", func(t *testing.T) {
 		r := w.must(t, "bootstrap")
-		equal(t, "commit and changes in Git", r.Commit+strings.Join(r.names(plan.Git), ""), "")
+		expect.Equal(t, "commit and changes in Git", r.Commit+strings.Join(r.names(plan.Git), ""), "")
 	})
-	step(t, "on a dead node it finishes, nothing is pruned, and a workload keeps the namespace", func(t *testing.T) {
+	expect.Step(t, "on a dead node it finishes, nothing is pruned, and a workload keeps the namespace", func(t *testing.T) {
 		w.Apply(t, deployment("flux-system", "dashboard"))
 		tenant := w.keeps(t, "Namespace/flux-system", "Deployment/flux-system/dashboard")
 		w.KillNode(t)
 		r := w.must(t, "uninstall")
-		contains(t, strings.Join(r.Warnings, "\n"), "does not answer")
-		contains(t, r.change(t, plan.Keep, "Namespace/flux-system").Reason, "Deployment/flux-system/dashboard")
+		expect.Contains(t, strings.Join(r.Warnings, "\n"), "does not answer")
+		expect.Contains(t, r.change(t, plan.Keep, "Namespace/flux-system").Reason, "Deployment/flux-system/dashboard")
 		w.fluxIsGone(t)
 		application(t)
 		tenant(t)
-		w.untouched(t, func() { equal(t, "changed", w.must(t, "uninstall").Changed, false) })
+		w.untouched(t, func() { expect.Equal(t, "changed", w.must(t, "uninstall").Changed, false) })
 	})
 }
 
@@ -145,15 +146,15 @@ func TestUninstallLeavesASecondFluxWorking(t *testing.T) {
 		"CustomResourceDefinition/kustomizations.kustomize.toolkit.fluxcd.io", "ClusterRoleBinding/cluster-reconciler-tenant")
 
 	typo := w.must(t, "uninstall", with{"namespace": "gitops"})
-	equal(t, "changed, for a namespace without Flux", typo.Changed, false)
-	contains(t, strings.Join(typo.Warnings, "\n"), "no Flux in the namespace gitops")
+	expect.Equal(t, "changed, for a namespace without Flux", typo.Changed, false)
+	expect.Contains(t, strings.Join(typo.Warnings, "\n"), "no Flux in the namespace gitops")
 
 	r := w.must(t, "uninstall")
-	contains(t, r.change(t, plan.Keep, "CustomResourceDefinition/gitrepositories.source.toolkit.fluxcd.io").Reason, "the Flux in tenant")
+	expect.Contains(t, r.change(t, plan.Keep, "CustomResourceDefinition/gitrepositories.source.toolkit.fluxcd.io").Reason, "the Flux in tenant")
 	w.gone(t, "Namespace/flux-system", "ClusterRoleBinding/cluster-reconciler-flux-system")
 	w.repo.Commit(t, "main", files{"clusters/tenant/app.yaml": configMap("theirs", "2")})
 	w.must(t, "bootstrap", second)
-	equal(t, "what the second Flux applied", w.field(t, "ConfigMap/default/theirs", "data", "value"), "2")
+	expect.Equal(t, "what the second Flux applied", w.field(t, "ConfigMap/default/theirs", "data", "value"), "2")
 	kept(t)
 }
 
@@ -188,8 +189,8 @@ spec: {ports: [{port: 80}]}
 	cancelled.Signal(os.Kill)
 	cancelled.Wait()
 	release()
-	contains(t, w.must(t, "bootstrap").change(t, plan.Update, "Kustomization/flux-system/apps").Reason, "left it suspended")
-	equal(t, "the Service's deletion", w.field(t, "Service/shop/web", "metadata", "deletionTimestamp"), "")
+	expect.Contains(t, w.must(t, "bootstrap").change(t, plan.Update, "Kustomization/flux-system/apps").Reason, "left it suspended")
+	expect.Equal(t, "the Service's deletion", w.field(t, "Service/shop/web", "metadata", "deletionTimestamp"), "")
 
 	planned := w.plans(t, with{"destroy": "true"})
 	for _, name := range []string{"Namespace/shop", "Deployment/shop/ingress", "Deployment/shop/web", "Service/shop/web"} {
@@ -203,8 +204,8 @@ spec: {ports: [{port: 80}]}
 	stillThere(t)
 	release()
 	r := w.finish(t, running)
-	equal(t, "error", r.Error, "")
-	equal(t, "the changes", describe(r.Changes), describe(planned.Changes))
+	expect.Equal(t, "error", r.Error, "")
+	expect.Equal(t, "the changes", describe(r.Changes), describe(planned.Changes))
 
 	var deleted []string
 	for _, write := range w.Writes(t)[earlier:] {
@@ -212,8 +213,8 @@ spec: {ports: [{port: 80}]}
 			deleted = append(deleted, write.Resource+"/"+write.Name)
 		}
 	}
-	equal(t, "the first deletions", strings.Join(deleted[:5], " "), "services/web deployments/web deployments/ingress namespaces/shop deployments/kustomize-controller")
+	expect.Equal(t, "the first deletions", strings.Join(deleted[:5], " "), "services/web deployments/web deployments/ingress namespaces/shop deployments/kustomize-controller")
 	w.fluxIsGone(t)
 	w.gone(t, "Namespace/shop", "Namespace/flux-system")
-	equal(t, "what is marked not to be pruned", w.field(t, "ConfigMap/default/precious", "data", "value"), "1")
+	expect.Equal(t, "what is marked not to be pruned", w.field(t, "ConfigMap/default/precious", "data", "value"), "1")
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
 
@@ -36,9 +37,9 @@ func TestAnUpgradeMigratesObjectsBeforeTheirVersionIsDropped(t *testing.T) {
 
 	w.repo.Commit(t, "main", files{folder + "/bucket.yaml": strings.Replace(bucket, "v1beta9", "v1", 1)})
 	const crd = "CustomResourceDefinition/buckets.source.toolkit.fluxcd.io"
-	contains(t, w.must(t, "bootstrap").change(t, plan.Update, crd).Reason, "migrated from v1beta9")
-	equal(t, "storedVersions", w.field(t, crd, "status", "storedVersions"), `["v1"]`)
-	equal(t, "the Bucket's UID", w.Get(t, "source.toolkit.fluxcd.io/v1", "Bucket", "default", "assets").GetUID(), uid)
+	expect.Contains(t, w.must(t, "bootstrap").change(t, plan.Update, crd).Reason, "migrated from v1beta9")
+	expect.Equal(t, "storedVersions", w.field(t, crd, "status", "storedVersions"), `["v1"]`)
+	expect.Equal(t, "the Bucket's UID", w.Get(t, "source.toolkit.fluxcd.io/v1", "Bucket", "default", "assets").GetUID(), uid)
 	w.settled(t)
 }
 
@@ -80,14 +81,14 @@ spec: {interval: 1h, image: example.com/shop}
 	before := objects(t)
 
 	for _, version := range []string{"v2.6.4", "v2.8.8", "v2.9.4"} {
-		step(t, version, func(t *testing.T) {
+		expect.Step(t, version, func(t *testing.T) {
 			w.set(with{"flux-version": version})
 			w.must(t, "bootstrap")
-			equal(t, "the controllers' version", w.field(t, kustomizer, "metadata", "labels", "app.kubernetes.io/version"), version)
-			equal(t, "the objects", objects(t), before)
+			expect.Equal(t, "the controllers' version", w.field(t, kustomizer, "metadata", "labels", "app.kubernetes.io/version"), version)
+			expect.Equal(t, "the objects", objects(t), before)
 			w.settled(t)
 		})
 	}
-	equal(t, "storedVersions", w.field(t, "CustomResourceDefinition/helmreleases.helm.toolkit.fluxcd.io", "status", "storedVersions"), `["v2"]`)
-	equal(t, "the application's generation", w.field(t, "Deployment/default/shop", "metadata", "generation"), "1")
+	expect.Equal(t, "storedVersions", w.field(t, "CustomResourceDefinition/helmreleases.helm.toolkit.fluxcd.io", "status", "storedVersions"), `["v2"]`)
+	expect.Equal(t, "the application's generation", w.field(t, "Deployment/default/shop", "metadata", "generation"), "1")
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fluxstrap/fluxstrap/internal/gitrepo"
 	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/fakes/githosts"
 )
 
@@ -25,17 +26,17 @@ func TestAClusterOnAProtectedBranchFromFirstRequestToUninstall(t *testing.T) {
 			p.repo.AddDeployKey(key, false)
 		}
 
-		step(t, "the job's token alone gives the cluster no credential", func(t *testing.T) {
+		expect.Step(t, "the job's token alone gives the cluster no credential", func(t *testing.T) {
 			p.refuses(t, cluster, nil, "sync-token", "deploy key")
 			p.refuses(t, cluster, with{"sync-auth": "token"}, "no credential")
 			p.refuses(t, cluster, with{"sync-auth": "token", "git-token": p.server.JobToken}, "ends with this job")
 		})
 		p.set(with{"git-token": p.server.Token})
-		step(t, "a direct push is refused", func(t *testing.T) {
+		expect.Step(t, "a direct push is refused", func(t *testing.T) {
 			p.refuses(t, cluster, nil, "git-write: pull-request")
 		})
 		p.set(with{"git-write": "pull-request"})
-		step(t, "two runs keep one pull request, and leave the cluster alone", func(t *testing.T) {
+		expect.Step(t, "two runs keep one pull request, and leave the cluster alone", func(t *testing.T) {
 			first := p.must(t, "bootstrap", with{"interval": "5m"})
 			second := p.must(t, "bootstrap", nil)
 			p.server.Requests()
@@ -50,41 +51,41 @@ func TestAClusterOnAProtectedBranchFromFirstRequestToUninstall(t *testing.T) {
 				t.Fatalf("%d pull requests", len(pulls))
 			}
 			for _, report := range []plan.Report{first, second, third} {
-				equal(t, "the request's URL", report.PullRequestURL, pulls[0].URL)
+				expect.Equal(t, "the request's URL", report.PullRequestURL, pulls[0].URL)
 			}
-			contains(t, pulls[0].Body, syncFile)
+			expect.Contains(t, pulls[0].Body, syncFile)
 			p.holdsNoToken(t, "the request", pulls[0].Body)
-			contains(t, p.repo.Read(pulls[0].Head, syncFile), "interval: 1m")
-			equal(t, "the branch's parent", p.repo.Head(pulls[0].Head+"^"), p.repo.Head("main"))
-			equal(t, "writes to the cluster", len(cluster.Writes(t)), 0)
-			equal(t, "deploy keys", len(p.repo.DeployKeys()), others)
+			expect.Contains(t, p.repo.Read(pulls[0].Head, syncFile), "interval: 1m")
+			expect.Equal(t, "the branch's parent", p.repo.Head(pulls[0].Head+"^"), p.repo.Head("main"))
+			expect.Equal(t, "writes to the cluster", len(cluster.Writes(t)), 0)
+			expect.Equal(t, "deploy keys", len(p.repo.DeployKeys()), others)
 		})
-		step(t, "after the merge Flux syncs with a new read-only deploy key", func(t *testing.T) {
+		expect.Step(t, "after the merge Flux syncs with a new read-only deploy key", func(t *testing.T) {
 			p.repo.Merge(t, 1)
 			report := p.must(t, "bootstrap", nil)
-			equal(t, "the application arrived", arrived(t, cluster), true)
-			equal(t, "the key is reported", atHost(report, plan.Create, "deploy key"), true)
+			expect.Equal(t, "the application arrived", arrived(t, cluster), true)
+			expect.Equal(t, "the key is reported", atHost(report, plan.Create, "deploy key"), true)
 			keys := p.repo.DeployKeys()
 			ours := keys[len(keys)-1]
-			equal(t, "deploy keys", len(keys), others+1)
-			equal(t, "it can push", ours.CanPush, false)
-			equal(t, "the cluster's key", string(p.gitSecret(t, cluster)["identity.pub"]), string(ssh.MarshalAuthorizedKey(ours.Key)))
-			contains(t, p.repo.Read("main", syncFile), p.repo.SSH)
-			equal(t, "pull requests", len(p.repo.PullRequests()), 1)
+			expect.Equal(t, "deploy keys", len(keys), others+1)
+			expect.Equal(t, "it can push", ours.CanPush, false)
+			expect.Equal(t, "the cluster's key", string(p.gitSecret(t, cluster)["identity.pub"]), string(ssh.MarshalAuthorizedKey(ours.Key)))
+			expect.Contains(t, p.repo.Read("main", syncFile), p.repo.SSH)
+			expect.Equal(t, "pull requests", len(p.repo.PullRequests()), 1)
 		})
-		step(t, "nothing is left to do, also for a job with only its own token", func(t *testing.T) {
-			equal(t, "changed", p.must(t, "plan", nil).Changed, false)
-			equal(t, "changed", p.must(t, "bootstrap", with{"git-token": ""}).Changed, false)
+		expect.Step(t, "nothing is left to do, also for a job with only its own token", func(t *testing.T) {
+			expect.Equal(t, "changed", p.must(t, "plan", nil).Changed, false)
+			expect.Equal(t, "changed", p.must(t, "bootstrap", with{"git-token": ""}).Changed, false)
 		})
-		step(t, "uninstall removes our key, and proposes to remove the files", func(t *testing.T) {
+		expect.Step(t, "uninstall removes our key, and proposes to remove the files", func(t *testing.T) {
 			report := p.must(t, "uninstall", with{"remove-git-files": "true"})
-			equal(t, "the key is reported", atHost(report, plan.Delete, "deploy key"), true)
+			expect.Equal(t, "the key is reported", atHost(report, plan.Delete, "deploy key"), true)
 			keys := p.repo.DeployKeys()
-			equal(t, "deploy keys", len(keys), others)
-			equal(t, "the last key", keys[len(keys)-1].Title, keys[0].Title)
+			expect.Equal(t, "deploy keys", len(keys), others)
+			expect.Equal(t, "the last key", keys[len(keys)-1].Title, keys[0].Title)
 			p.repo.Merge(t, 2)
-			equal(t, "files", p.repo.Git(t, "ls-tree", "-r", "--name-only", "main"), folder+"/app.yaml")
-			equal(t, "the application stayed", arrived(t, cluster), true)
+			expect.Equal(t, "files", p.repo.Git(t, "ls-tree", "-r", "--name-only", "main"), folder+"/app.yaml")
+			expect.Equal(t, "the application stayed", arrived(t, cluster), true)
 		})
 	})
 }
@@ -101,29 +102,29 @@ func TestWhereDeployKeysAreDisabledAnAppPushesAndReads(t *testing.T) {
 	p.outsideJob = true
 	p.set(with{"git-url": p.repo.HTTPS, "github-app-id": app.ID, "github-app-key": app.Key})
 	p.must(t, "plan", nil)
-	equal(t, "tokens left by the plan", app.LiveTokens(), 0)
+	expect.Equal(t, "tokens left by the plan", app.LiveTokens(), 0)
 
-	equal(t, "the commit", p.must(t, "bootstrap", nil).Commit, p.repo.Head("main"))
-	equal(t, "the application arrived", arrived(t, cluster), true)
-	contains(t, p.repo.Read("main", syncFile), "provider: github", p.repo.HTTPS)
+	expect.Equal(t, "the commit", p.must(t, "bootstrap", nil).Commit, p.repo.Head("main"))
+	expect.Equal(t, "the application arrived", arrived(t, cluster), true)
+	expect.Contains(t, p.repo.Read("main", syncFile), "provider: github", p.repo.HTTPS)
 	stored := p.gitSecret(t, cluster)
-	equal(t, "the installation", string(stored["githubAppInstallationID"]), app.InstallationID)
-	equal(t, "the base URL", string(stored["githubAppBaseURL"]), p.server.APIURL)
-	equal(t, "a stored token", string(stored["password"]), "")
-	equal(t, "changed", p.must(t, "plan", nil).Changed, false)
+	expect.Equal(t, "the installation", string(stored["githubAppInstallationID"]), app.InstallationID)
+	expect.Equal(t, "the base URL", string(stored["githubAppBaseURL"]), p.server.APIURL)
+	expect.Equal(t, "a stored token", string(stored["password"]), "")
+	expect.Equal(t, "changed", p.must(t, "plan", nil).Changed, false)
 }
 
 func TestOnGitLabTheJobsTokenPushesAndAMissingRepositoryIsCreated(t *testing.T) {
 	t.Parallel()
 	p := onGitLab(t)
 	cluster := p.addCluster(t)
-	step(t, "the job's token pushes, and is not stored", func(t *testing.T) {
-		equal(t, "the commit", p.must(t, "bootstrap", with{"sync-token": p.server.ReadToken}).Commit, p.repo.Head("main"))
-		equal(t, "the application arrived", arrived(t, cluster), true)
-		equal(t, "the cluster's token", string(p.gitSecret(t, cluster)["password"]), p.server.ReadToken)
+	expect.Step(t, "the job's token pushes, and is not stored", func(t *testing.T) {
+		expect.Equal(t, "the commit", p.must(t, "bootstrap", with{"sync-token": p.server.ReadToken}).Commit, p.repo.Head("main"))
+		expect.Equal(t, "the application arrived", arrived(t, cluster), true)
+		expect.Equal(t, "the cluster's token", string(p.gitSecret(t, cluster)["password"]), p.server.ReadToken)
 		p.must(t, "uninstall", nil)
 	})
-	step(t, "a new repository gets the files and a deploy key, though requests fail", func(t *testing.T) {
+	expect.Step(t, "a new repository gets the files and a deploy key, though requests fail", func(t *testing.T) {
 		// SSH is spared: that is Flux's connection, and its back-off would only slow the test.
 		spoil := githosts.OneInFive(1, githosts.LostReply, githosts.ServerError, githosts.RateLimit, githosts.Reset)
 		p.server.SetFaults(func(r githosts.Request) githosts.Fault {
@@ -134,8 +135,8 @@ func TestOnGitLabTheJobsTokenPushesAndAMissingRepositoryIsCreated(t *testing.T) 
 		})
 		report := p.must(t, "bootstrap", with{"git-url": p.server.URL + "/group/new/fleet", "git-token": p.server.Token, "create-repository": "true"})
 		created := p.server.Repo("group/new/fleet")
-		contains(t, report.Revision, created.Head("main"))
-		equal(t, "deploy keys", len(created.DeployKeys()), 1)
-		equal(t, "commits", created.Count("main"), 1)
+		expect.Contains(t, report.Revision, created.Head("main"))
+		expect.Equal(t, "deploy keys", len(created.DeployKeys()), 1)
+		expect.Equal(t, "commits", created.Count("main"), 1)
 	})
 }

@@ -5,39 +5,40 @@ import (
 	"testing"
 
 	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/fakes/githosts"
 )
 
 func TestAPlanReadsTheRequestsHeadAndKeepsOneCommentPerCluster(t *testing.T) {
 	onBothHosts(t, func(t *testing.T, p *pipeline) {
 		p.set(with{"sync-token": p.server.ReadToken})
-		equal(t, "the commit of the job's token", p.must(t, "bootstrap", nil).Commit, p.repo.Head("main"))
+		expect.Equal(t, "the commit of the job's token", p.must(t, "bootstrap", nil).Commit, p.repo.Head("main"))
 		p.set(with{"kubeconfig-from": "none", "kubeconfig": ""})
 		p.repo.Commit(t, "edit", map[string]string{syncFile: strings.Replace(p.repo.Read("main", syncFile), "interval: 1m", "interval: 7m", 1)})
-		equal(t, "changed on main", p.must(t, "plan", nil).Changed, false)
+		expect.Equal(t, "changed on main", p.must(t, "plan", nil).Changed, false)
 
 		p.pull = p.repo.OpenPullRequest(githosts.PullRequest{Head: "edit", Base: "main"})
 		p.repo.Git(t, "update-ref", "-d", "refs/heads/edit") // as for a fork, only the request's own ref is there
 		comments := func() []githosts.Comment { return p.repo.PullRequests()[0].Comments }
 		p.set(with{"comment": "true"})
 		if p.server.Kind == githosts.GitLab {
-			contains(t, strings.Join(p.must(t, "plan", nil).Warnings, "\n"), "not posted", "git-token")
+			expect.Contains(t, strings.Join(p.must(t, "plan", nil).Warnings, "\n"), "not posted", "git-token")
 			p.set(with{"git-token": p.server.WriteToken})
 		}
-		equal(t, "changed in the request", p.must(t, "plan", nil).Changed, true)
+		expect.Equal(t, "changed in the request", p.must(t, "plan", nil).Changed, true)
 		if len(comments()) != 1 {
 			t.Fatalf("%d comments", len(comments()))
 		}
-		contains(t, comments()[0].Body, "interval: 7m")
+		expect.Contains(t, comments()[0].Body, "interval: 7m")
 		p.holdsNoToken(t, "the comment", comments()[0].Body)
 
-		equal(t, "changed once the inputs agree", p.must(t, "plan", with{"interval": "7m"}).Changed, false)
+		expect.Equal(t, "changed once the inputs agree", p.must(t, "plan", with{"interval": "7m"}).Changed, false)
 		p.must(t, "plan", with{"path": "clusters/staging"})
 		if len(comments()) != 2 {
 			t.Fatalf("%d comments", len(comments()))
 		}
-		equal(t, "the old plan is still shown", strings.Contains(comments()[0].Body, "interval: 7m"), false)
-		contains(t, comments()[1].Body, "clusters/staging")
+		expect.Equal(t, "the old plan is still shown", strings.Contains(comments()[0].Body, "interval: 7m"), false)
+		expect.Contains(t, comments()[1].Body, "clusters/staging")
 	})
 }
 
@@ -46,16 +47,16 @@ func TestAMissingRepositoryIsCreatedOnlyWhenAskedAndNeverByAPlan(t *testing.T) {
 		path := p.repo.Path + "-new"
 		p.outsideJob = true
 		p.set(with{"git-url": p.server.URL + "/" + path, "git-token": p.server.Token})
-		contains(t, p.run(t, 1, "bootstrap", nil).Error, "no repository", path)
+		expect.Contains(t, p.run(t, 1, "bootstrap", nil).Error, "no repository", path)
 		p.set(with{"create-repository": "true"})
-		equal(t, "it is planned", atHost(p.must(t, "plan", nil), plan.Create, "repository"), true)
-		equal(t, "the repository after the plan", p.server.Repo(path), nil)
+		expect.Equal(t, "it is planned", atHost(p.must(t, "plan", nil), plan.Create, "repository"), true)
+		expect.Equal(t, "the repository after the plan", p.server.Repo(path), nil)
 
 		report := p.must(t, "bootstrap", nil)
 		created := p.server.Repo(path)
-		equal(t, "the commit", report.Commit, created.Head("main"))
-		equal(t, "public", created.IsPublic(), false)
-		contains(t, created.Read("main", syncFile), created.SSH)
-		equal(t, "changed again", p.must(t, "bootstrap", nil).Changed, false)
+		expect.Equal(t, "the commit", report.Commit, created.Head("main"))
+		expect.Equal(t, "public", created.IsPublic(), false)
+		expect.Contains(t, created.Read("main", syncFile), created.SSH)
+		expect.Equal(t, "changed again", p.must(t, "bootstrap", nil).Changed, false)
 	})
 }

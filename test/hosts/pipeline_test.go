@@ -12,6 +12,7 @@ import (
 
 	"github.com/fluxstrap/fluxstrap/internal/plan"
 	"github.com/fluxstrap/fluxstrap/internal/secret"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/fakes/githosts"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
@@ -98,9 +99,9 @@ func (p *pipeline) must(t *testing.T, command string, overrides with) plan.Repor
 func (p *pipeline) refuses(t *testing.T, cluster *testbed.Cluster, overrides with, words ...string) {
 	t.Helper()
 	refs, writes := p.repo.Git(t, "for-each-ref"), len(cluster.Writes(t))
-	contains(t, p.run(t, 1, "bootstrap", overrides).Error, words...)
-	equal(t, "refs", p.repo.Git(t, "for-each-ref"), refs)
-	equal(t, "writes to the cluster", len(cluster.Writes(t)), writes)
+	expect.Contains(t, p.run(t, 1, "bootstrap", overrides).Error, words...)
+	expect.Equal(t, "refs", p.repo.Git(t, "for-each-ref"), refs)
+	expect.Equal(t, "writes to the cluster", len(cluster.Writes(t)), writes)
 }
 
 func (p *pipeline) holdsNoToken(t *testing.T, what, text string) {
@@ -136,25 +137,3 @@ func arrived(t *testing.T, cluster *testbed.Cluster) bool {
 }
 
 // step is one part of a cluster's story, which ends if it fails.
-func step(t *testing.T, name string, do func(*testing.T)) {
-	t.Helper()
-	if !t.Run(name, do) {
-		t.FailNow()
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
-}
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from:\n%.2000s", part, text)
-		}
-	}
-}

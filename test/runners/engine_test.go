@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 	"github.com/fluxstrap/fluxstrap/test/tools/child"
 )
@@ -83,7 +84,7 @@ func (e *engine) configure(t *testing.T) {
 	// Not t.TempDir, whose name is too long for a socket.
 	e.dir = must(os.MkdirTemp("", "podman-"))(t)
 	var files syscall.Rlimit
-	check(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files))
+	expect.NoError(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files))
 	// vfs, runc and chroot work also inside a container or a small virtual machine.
 	write(t, e.dir, map[string]string{
 		"storage.conf": fmt.Sprintf("[storage]\ndriver = 'vfs'\ngraphroot = '%[1]s/graph'\nrunroot = '%[1]s/run'\n", e.dir),
@@ -140,17 +141,17 @@ func (e *engine) baseFiles(t *testing.T) string {
 	copyProgram(t, busybox, root+"/bin/busybox")
 	for applet := range strings.FieldsSeq(run(t, "", nil, busybox, "--list")) {
 		if applet != "busybox" {
-			check(t, os.Symlink("busybox", root+"/bin/"+applet))
+			expect.NoError(t, os.Symlink("busybox", root+"/bin/"+applet))
 		}
 	}
-	check(t, errors.Join(os.Mkdir(root+"/tmp", 0o777), os.Chmod(root+"/tmp", 0o777|os.ModeSticky)))
+	expect.NoError(t, errors.Join(os.Mkdir(root+"/tmp", 0o777), os.Chmod(root+"/tmp", 0o777|os.ModeSticky)))
 	run(t, root, nil, busybox, "tar", "-cf", root+".tar", ".")
 	return root + ".tar"
 }
 
 func copyProgram(t *testing.T, from, to string) {
-	check(t, os.MkdirAll(filepath.Dir(to), 0o755))
-	check(t, os.WriteFile(to, []byte(read(t, from)), 0o755))
+	expect.NoError(t, os.MkdirAll(filepath.Dir(to), 0o755))
+	expect.NoError(t, os.WriteFile(to, []byte(read(t, from)), 0o755))
 }
 
 // extendBase makes an image of the base, the files in dir/root and more lines of a Dockerfile.
@@ -172,7 +173,7 @@ func (e *engine) buildRunner(t *testing.T) {
 		}
 	}
 	// act keeps a job's container up with tail -f. This one ends by itself if the test is killed.
-	check(t, os.WriteFile(dir+"/root/usr/bin/tail", []byte("#!/bin/sh\nexec sleep 900\n"), 0o755))
+	expect.NoError(t, os.WriteFile(dir+"/root/usr/bin/tail", []byte("#!/bin/sh\nexec sleep 900\n"), 0o755))
 	e.extendBase(t, runnerImage, dir)
 }
 
@@ -181,7 +182,7 @@ func (e *engine) serve(t *testing.T) string {
 	socket := filepath.Join(e.dir, "api.sock")
 	cmd := exec.Command("podman", "system", "service", "--time=0", "unix://"+socket)
 	cmd.Env = e.env
-	check(t, child.Start(cmd))
+	expect.NoError(t, child.Start(cmd))
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
 
@@ -43,7 +44,7 @@ func onGitHub(t *testing.T, e *engine, w *world) {
 	workspace := checkout(t, w.repo.HTTPS, map[string]string{
 		"action.yml": actionFile(t), ".github/workflows/flux.yml": read(t, "testdata/workflow.yml"),
 	})
-	check(t, os.Chown(workspace, runnerUser, runnerUser))
+	expect.NoError(t, os.Chown(workspace, runnerUser, runnerUser))
 	// act can pass the build no arguments, so it finds the image built under the name that it would give it.
 	e.podman(t, "tag", image, "docker.io/library/act-dockeraction")
 	env := bareEnv(t, "DOCKER_HOST="+e.serve(t), "ACT_DISABLE_VERSION_CHECK=1",
@@ -71,7 +72,7 @@ func onGitHub(t *testing.T, e *engine, w *world) {
 		return log
 	}
 
-	step(t, "a push plans without a cluster, and bootstraps", func(t *testing.T) {
+	expect.Step(t, "a push plans without a cluster, and bootstraps", func(t *testing.T) {
 		log := act(t, "push")
 		w.has(t, true)
 
@@ -79,7 +80,7 @@ func onGitHub(t *testing.T, e *engine, w *world) {
 			Plan, Mistake, Bootstrap map[string]string
 			Outcome                  string
 		}
-		check(t, json.Unmarshal([]byte(read(t, workspace+"/outputs.json")), &got))
+		expect.NoError(t, json.Unmarshal([]byte(read(t, workspace+"/outputs.json")), &got))
 		head := w.repo.Head(t, "main")
 		for _, c := range []struct{ what, got, want string }{
 			{"the plan's changed", got.Plan["changed"], "true"},
@@ -94,12 +95,12 @@ func onGitHub(t *testing.T, e *engine, w *world) {
 				t.Errorf("%s: got %q, want %q", c.what, c.got, c.want)
 			}
 		}
-		contains(t, got.Mistake["error"], `interval: "soon" is not a duration`)
-		contains(t, log.commands("mistake", "error"), `interval: "soon" is not a duration`)
-		contains(t, log.commands("plan", "warning"), "The cluster is absent")
-		contains(t, log.commands("plan", "summary"), "### fluxstrap plan `"+folder+"`", "| Git | 3 |", "<details>", "```diff")
-		contains(t, log.commands("bootstrap", "summary"), "is Ready at")
-		contains(t, log.commands("bootstrap", "group"), "Wait for Flux")
+		expect.Contains(t, got.Mistake["error"], `interval: "soon" is not a duration`)
+		expect.Contains(t, log.commands("mistake", "error"), `interval: "soon" is not a duration`)
+		expect.Contains(t, log.commands("plan", "warning"), "The cluster is absent")
+		expect.Contains(t, log.commands("plan", "summary"), "### fluxstrap plan `"+folder+"`", "| Git | 3 |", "<details>", "```diff")
+		expect.Contains(t, log.commands("bootstrap", "summary"), "is Ready at")
+		expect.Contains(t, log.commands("bootstrap", "group"), "Wait for Flux")
 		if warnings := log.commands("bootstrap", "warning"); warnings != "" {
 			t.Errorf("bootstrap warned: %s", warnings)
 		}
@@ -112,8 +113,8 @@ func onGitHub(t *testing.T, e *engine, w *world) {
 		}
 	})
 
-	step(t, "a run by hand uninstalls, with the kubeconfig that was left for it", func(t *testing.T) {
-		contains(t, act(t, "workflow_dispatch").commands("uninstall", "summary"), "Flux is gone")
+	expect.Step(t, "a run by hand uninstalls, with the kubeconfig that was left for it", func(t *testing.T) {
+		expect.Contains(t, act(t, "workflow_dispatch").commands("uninstall", "summary"), "Flux is gone")
 		w.has(t, false)
 	})
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/fluxstrap/fluxstrap/test/expect"
 )
 
 // pipeline is a project that holds the template and includes it.
@@ -54,7 +56,7 @@ func (p pipeline) jobs(t *testing.T) map[string]gitLabJob {
 	for name, node := range top {
 		if !slices.Contains([]string{"stages", "variables", "default", "workflow"}, name) {
 			var job gitLabJob
-			check(t, node.Decode(&job))
+			expect.NoError(t, node.Decode(&job))
 			jobs[name] = job
 		}
 	}
@@ -82,7 +84,7 @@ func onGitLab(t *testing.T, e *engine, w *world) {
 			"--variable=CI_JOB_TOKEN="+w.git.Token, "--variable=FLUXSTRAP_SYNC_TOKEN="+w.git.ReadToken,
 			"--variable=FLUXSTRAP_GIT_CA="+encode(w.git.CA), "--variable=CLUSTER_ACCESS="+encode(read(t, w.Kubeconfig)))...)
 		w.keepsSecretsOutOf(t, log)
-		lacks(t, log, "is ignored")
+		expect.Lacks(t, log, "is ignored")
 		return log
 	}
 	jobs := p.jobs(t)
@@ -97,32 +99,32 @@ func onGitLab(t *testing.T, e *engine, w *world) {
 		}
 	})
 
-	step(t, "a merge request plans each cluster, though no job has made a kubeconfig", func(t *testing.T) {
+	expect.Step(t, "a merge request plans each cluster, though no job has made a kubeconfig", func(t *testing.T) {
 		before := w.repo.Head(t, "main")
 		log := start(t, "--variable=CI_PIPELINE_SOURCE=merge_request_event", "--variable=CI_COMMIT_BRANCH=")
-		lacks(t, log, "provision", "-bootstrap", "-uninstall", "clusters/other")
-		contains(t, logOf(log, "prod-plan"), "The cluster is absent", "+ "+folder+"/flux-system/gotk-sync.yaml", "name: shared")
-		contains(t, logOf(log, "prod-plan"), "fluxstrap_1_started", "fluxstrap_1 took") // how gitlab-ci-local shows a section
-		contains(t, logOf(log, "staging-plan"), "+ clusters/staging/flux-system/gotk-sync.yaml", "${kept} for Flux; $(not run)")
+		expect.Lacks(t, log, "provision", "-bootstrap", "-uninstall", "clusters/other")
+		expect.Contains(t, logOf(log, "prod-plan"), "The cluster is absent", "+ "+folder+"/flux-system/gotk-sync.yaml", "name: shared")
+		expect.Contains(t, logOf(log, "prod-plan"), "fluxstrap_1_started", "fluxstrap_1 took") // how gitlab-ci-local shows a section
+		expect.Contains(t, logOf(log, "staging-plan"), "+ clusters/staging/flux-system/gotk-sync.yaml", "${kept} for Flux; $(not run)")
 		if w.repo.Head(t, "main") != before {
 			t.Error("a plan pushed")
 		}
 		var counts struct{ Create, Update, Delete *int }
 		report := filepath.Join(p.dir, ".gitlab-ci-local/artifacts/prod-plan", jobs["prod-plan"].Artifacts.Reports["terraform"])
-		check(t, json.Unmarshal([]byte(read(t, report)), &counts))
-		contains(t, logOf(log, "prod-plan"), fmt.Sprintf("Plan: %d to create, %d to update, %d to delete.", *counts.Create, *counts.Update, *counts.Delete))
+		expect.NoError(t, json.Unmarshal([]byte(read(t, report)), &counts))
+		expect.Contains(t, logOf(log, "prod-plan"), fmt.Sprintf("Plan: %d to create, %d to update, %d to delete.", *counts.Create, *counts.Update, *counts.Delete))
 	})
 
-	step(t, "the default branch bootstraps with an earlier job's kubeconfig, and does not uninstall", func(t *testing.T) {
+	expect.Step(t, "the default branch bootstraps with an earlier job's kubeconfig, and does not uninstall", func(t *testing.T) {
 		log := start(t)
 		w.has(t, true)
-		lacks(t, log, "-uninstall", "The cluster is absent")
-		contains(t, logOf(log, "prod-plan"), "Plan: ")
-		contains(t, logOf(log, "announce"), "bootstrap reached main@sha1:"+w.repo.Head(t, "main"))
+		expect.Lacks(t, log, "-uninstall", "The cluster is absent")
+		expect.Contains(t, logOf(log, "prod-plan"), "Plan: ")
+		expect.Contains(t, logOf(log, "announce"), "bootstrap reached main@sha1:"+w.repo.Head(t, "main"))
 	})
 
-	step(t, "the manual job uninstalls", func(t *testing.T) {
-		contains(t, start(t, "prod-uninstall"), "Flux is gone")
+	expect.Step(t, "the manual job uninstalls", func(t *testing.T) {
+		expect.Contains(t, start(t, "prod-uninstall"), "Flux is gone")
 		w.has(t, false)
 	})
 }

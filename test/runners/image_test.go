@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 )
 
@@ -22,7 +23,7 @@ const image = "localhost/fluxstrap"
 type goPaths struct{ GOROOT, GOMODCACHE, GOCACHE string }
 
 func findGo(t *testing.T) (paths goPaths) {
-	check(t, json.Unmarshal([]byte(run(t, inProject(t, "."), nil, "go", "env", "-json", "GOROOT", "GOMODCACHE", "GOCACHE")), &paths))
+	expect.NoError(t, json.Unmarshal([]byte(run(t, inProject(t, "."), nil, "go", "env", "-json", "GOROOT", "GOMODCACHE", "GOCACHE")), &paths))
 	return paths
 }
 
@@ -54,13 +55,13 @@ func (e *engine) build(t *testing.T, name, arch, releases string) (string, error
 
 func theImage(t *testing.T, e *engine, w *world) {
 	t.Run("knows its version and that of its Flux", func(t *testing.T) {
-		contains(t, e.podman(t, "run", "--rm", image, "version"), "fluxstrap "+buildVersion, "Flux version: "+testbed.FluxVersion)
+		expect.Contains(t, e.podman(t, "run", "--rm", image, "version"), "fluxstrap "+buildVersion, "Flux version: "+testbed.FluxVersion)
 	})
 
 	t.Run("plans as any user, with its own Flux release and CA roots", func(t *testing.T) {
 		log := e.podman(t, "run", "--rm", "--user=12345:12345", "--read-only",
 			"--env=FLUXSTRAP_GIT_TOKEN="+w.git.Token, image, "plan", "--git-url", w.repo.HTTPS, "--path", folder, "--kubeconfig-from=none")
-		contains(t, log, "+ "+folder+"/flux-system/gotk-components.yaml", "Flux Version: "+testbed.FluxVersion)
+		expect.Contains(t, log, "+ "+folder+"/flux-system/gotk-components.yaml", "Flux Version: "+testbed.FluxVersion)
 	})
 
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
@@ -70,7 +71,7 @@ func theImage(t *testing.T, e *engine, w *world) {
 				name += "-" + arch
 				must(e.build(t, name, arch, testbed.Releases(t)))(t)
 			}
-			contains(t, e.podman(t, "image", "inspect", "--format={{.Architecture}}", name), arch)
+			expect.Contains(t, e.podman(t, "image", "inspect", "--format={{.Architecture}}", name), arch)
 			binary := filepath.Join(strings.TrimSpace(e.podman(t, "image", "mount", name)), "usr/local/bin/fluxstrap")
 			defer e.podman(t, "image", "unmount", name)
 			file := must(elf.Open(binary))(t)
@@ -89,13 +90,13 @@ func theImage(t *testing.T, e *engine, w *world) {
 
 	t.Run("is not built from a release that fails its checksum", func(t *testing.T) {
 		releases := t.TempDir()
-		check(t, os.CopyFS(releases, os.DirFS(testbed.Releases(t))))
+		expect.NoError(t, os.CopyFS(releases, os.DirFS(testbed.Releases(t))))
 		write(t, releases, map[string]string{testbed.FluxVersion + "/manifests.tar.gz": "cut short"})
 		log, err := e.build(t, "localhost/damaged", runtime.GOARCH, releases)
 		if err == nil {
 			t.Error("the build passed")
 		}
-		contains(t, log, "manifests.tar.gz: FAILED")
+		expect.Contains(t, log, "manifests.tar.gz: FAILED")
 	})
 }
 
@@ -105,6 +106,6 @@ func compressedSize(t *testing.T, path string) int64 {
 	defer out.Close()
 	packer := gzip.NewWriter(out)
 	must(io.Copy(packer, in))(t)
-	check(t, packer.Close())
+	expect.NoError(t, packer.Close())
 	return must(out.Stat())(t).Size()
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 	"github.com/fluxstrap/fluxstrap/test/tools"
 )
@@ -24,10 +25,10 @@ func installedBinaries(t *testing.T, w *world) {
 		name    string
 		install func(t *testing.T) string
 	}{{"from the archive of make dist", fromArchive}, {"by go install", byGoInstall}} {
-		step(t, way.name, func(t *testing.T) {
+		expect.Step(t, way.name, func(t *testing.T) {
 			binary, elsewhere := way.install(t), t.TempDir()
-			contains(t, run(t, elsewhere, env, binary, "version"), "fluxstrap "+buildVersion)
-			contains(t, run(t, elsewhere, env, binary, "bootstrap"), "is Ready at main@sha1:"+w.repo.Head(t, "main"))
+			expect.Contains(t, run(t, elsewhere, env, binary, "version"), "fluxstrap "+buildVersion)
+			expect.Contains(t, run(t, elsewhere, env, binary, "bootstrap"), "is Ready at main@sha1:"+w.repo.Head(t, "main"))
 			w.has(t, true)
 			run(t, elsewhere, env, binary, "uninstall")
 			w.has(t, false)
@@ -39,9 +40,9 @@ func fromArchive(t *testing.T) string {
 	dist, dir := t.TempDir(), t.TempDir()
 	run(t, inProject(t, "."), nil, "make", "dist", "DIST="+dist, "VERSION="+buildVersion, "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH)
 	name := fmt.Sprintf("fluxstrap_%s_%s_%s.tar.gz", buildVersion, runtime.GOOS, runtime.GOARCH)
-	contains(t, read(t, dist+"/checksums.txt"), fmt.Sprintf("%x  %s\n", sha256.Sum256([]byte(read(t, dist+"/"+name))), name))
+	expect.Contains(t, read(t, dist+"/checksums.txt"), fmt.Sprintf("%x  %s\n", sha256.Sum256([]byte(read(t, dist+"/"+name))), name))
 	run(t, dir, nil, "tar", "-xzf", dist+"/"+name)
-	contains(t, read(t, dir+"/LICENSE"), "Apache License")
+	expect.Contains(t, read(t, dir+"/LICENSE"), "Apache License")
 	if runtime.GOOS == "linux" && !isStatic(dir+"/fluxstrap") {
 		t.Error("the binary is not static")
 	}
@@ -87,6 +88,6 @@ func forgetModule(t *testing.T, cache string) {
 			}
 			return err
 		})
-		check(t, os.RemoveAll(path))
+		expect.NoError(t, os.RemoveAll(path))
 	}
 }

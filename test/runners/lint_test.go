@@ -16,6 +16,7 @@ import (
 	"github.com/fluxstrap/fluxstrap/internal/plan"
 	"github.com/fluxstrap/fluxstrap/internal/report"
 	"github.com/fluxstrap/fluxstrap/internal/secret"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 )
 
 const (
@@ -75,7 +76,7 @@ func TestActionlintPassesOnEveryWorkflowAndExample(t *testing.T) {
 
 	write(t, dir, map[string]string{".github/workflows/typo.yml": strings.Replace(read(t, "testdata/workflow.yml"), "git-ca:", "git-cas:", 1)})
 	findings, _ := lint()
-	contains(t, findings, `input "git-cas" is not defined`)
+	expect.Contains(t, findings, `input "git-cas" is not defined`)
 }
 
 var expression = regexp.MustCompile(`\$\{\{.*?\}\}`)
@@ -92,8 +93,8 @@ func TestGitHubExamplesHaveValidInputsAndNoShell(t *testing.T) {
 					}
 				}
 			}
-			check(t, yaml.Unmarshal([]byte(text), &workflow))
-			contains(t, text, "uses: "+exampleAction)
+			expect.NoError(t, yaml.Unmarshal([]byte(text), &workflow))
+			expect.Contains(t, text, "uses: "+exampleAction)
 			for _, job := range workflow.Jobs {
 				for _, step := range job.Steps {
 					if step.Run != "" && !strings.Contains(name, ".md") {
@@ -128,8 +129,8 @@ func TestGitLabExamplesFitTheSchemaAndHaveValidInputsAndNoShell(t *testing.T) {
 			var template struct {
 				Spec struct{ Inputs map[string]yaml.Node }
 			}
-			check(t, yaml.Unmarshal([]byte(text), &own))
-			check(t, yaml.Unmarshal([]byte(read(t, inProject(t, ".gitlab-ci-template.yml"))), &template))
+			expect.NoError(t, yaml.Unmarshal([]byte(text), &own))
+			expect.NoError(t, yaml.Unmarshal([]byte(read(t, inProject(t, ".gitlab-ci-template.yml"))), &template))
 			// GitLab refuses an unknown input, and gitlab-ci-local does not.
 			for _, include := range own.Include {
 				for input := range include.Inputs {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 	"github.com/fluxstrap/fluxstrap/test/tools"
 	"github.com/fluxstrap/fluxstrap/test/tools/child"
@@ -92,15 +93,8 @@ func (w *world) keepsSecretsOutOf(t *testing.T, log string) {
 func must[T any](value T, err error) func(t *testing.T) T {
 	return func(t *testing.T) T {
 		t.Helper()
-		check(t, err)
+		expect.NoError(t, err)
 		return value
-	}
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 
@@ -119,8 +113,8 @@ func write(t *testing.T, dir string, files map[string]string) {
 	t.Helper()
 	for name, content := range files {
 		path := filepath.Join(dir, name)
-		check(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		check(t, os.WriteFile(path, []byte(content), 0o644))
+		expect.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		expect.NoError(t, os.WriteFile(path, []byte(content), 0o644))
 	}
 }
 
@@ -162,29 +156,4 @@ func checkout(t *testing.T, origin string, files map[string]string) string {
 func git(t *testing.T, dir string, args ...string) {
 	t.Helper()
 	run(t, dir, bareEnv(t), tool(t, "git"), append([]string{"-c", "user.name=test", "-c", "user.email=test@example.com"}, args...)...)
-}
-
-func contains(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("%q is missing from:\n%s", part, text)
-		}
-	}
-}
-
-func lacks(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if strings.Contains(text, part) {
-			t.Errorf("%q should not be in:\n%s", part, text)
-		}
-	}
-}
-
-func step(t *testing.T, name string, do func(t *testing.T)) {
-	t.Helper()
-	if !t.Run(name, do) {
-		t.FailNow()
-	}
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/fakes/clusters"
 )
 
@@ -58,7 +59,7 @@ func conformance(t *testing.T, cluster clusters.Cluster) {
 			if report.ClusterState != plan.Absent || !slices.ContainsFunc(report.Changes, inCluster) {
 				t.Errorf("the cluster is %q with %d changes, want absent and its objects planned", report.ClusterState, len(report.Changes))
 			}
-			mustContain(t, strings.Join(report.Warnings, "\n"), source.looked)
+			expect.Contains(t, strings.Join(report.Warnings, "\n"), source.looked)
 		})
 		check("fails without a cluster when one is needed", func(t *testing.T, fake *clusters.Fake) {
 			fake.Set(clusters.Absent)

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/fluxstrap/fluxstrap/internal/plan"
+	"github.com/fluxstrap/fluxstrap/test/expect"
 	"github.com/fluxstrap/fluxstrap/test/fakes/clusters"
 	"github.com/fluxstrap/fluxstrap/test/testbed"
 	"github.com/fluxstrap/fluxstrap/test/tools"
@@ -99,13 +100,13 @@ func (r *run) servesKubectl() {
 		r.t.Fatalf("kubeconfig-out: %v, %v; want mode 0600", info, err)
 	}
 	got := program(r.t, r.t.TempDir(), "kubectl", "--kubeconfig", r.out, "get", "--raw", "/api/v1/namespaces/kube-system")
-	mustContain(r.t, got, `"name":"kube-system"`)
+	expect.Contains(r.t, got, `"name":"kube-system"`)
 }
 
 func (r *run) failsWith(words ...string) {
 	r.t.Helper()
 	report, _ := r.ends(1)
-	mustContain(r.t, report.Error, words...)
+	expect.Contains(r.t, report.Error, words...)
 	if _, err := os.Stat(r.out); err == nil {
 		r.t.Error("a failed run wrote kubeconfig-out")
 	}
@@ -116,15 +117,6 @@ func (r *run) awaitLog(text string) {
 	testbed.Eventually(r.t, "the log to say "+text, func() bool { return strings.Contains(r.Stderr(), text) || r.Exited() })
 	if r.Exited() {
 		r.t.Fatalf("the run did not wait:\n%s", r.Stderr())
-	}
-}
-
-func mustContain(t *testing.T, text string, words ...string) {
-	t.Helper()
-	for _, word := range words {
-		if !strings.Contains(text, word) {
-			t.Errorf("%q is missing from:\n%s", word, text)
-		}
 	}
 }
 
