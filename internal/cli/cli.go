@@ -58,10 +58,9 @@ func execute(ctx context.Context, p Process, flags map[string]string) int {
 		printVersion(console, c, p.Version)
 		return exitDone
 	default:
-		handOver := job.HandOver(c.Cluster.KubeconfigOut)
 		result = phase.Execute(ctx, phase.Deps{
 			Config: c, Secrets: secrets, Log: console, Releases: release.NewFinder(c.Flux.Releases, p.Cache),
-			Wrote: func(string) error { return handOver() },
+			WroteKubeconfig: job.HandOver(c.Cluster.KubeconfigOut),
 		})
 	}
 	result.Warnings = append(warnings, result.Warnings...)

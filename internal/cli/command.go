@@ -2,7 +2,6 @@ package cli
 
 import (
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -92,7 +91,7 @@ func parseArgs(args []string) map[string]string {
 		name, value, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
 		switch takesNext := len(args) > 0 && !isFlag(args[0]); {
 		case hasValue:
-		case switches[name] && (!takesNext || !slices.Contains([]string{"true", "false", "yes", "no", "on", "off", "1", "0", ""}, strings.ToLower(args[0]))):
+		case switches[name] && (!takesNext || args[0] != "" && !config.IsBoolean(args[0])):
 			value = "true"
 		case takesNext:
 			value, args = args[0], args[1:]

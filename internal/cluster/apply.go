@@ -65,7 +65,7 @@ func (c *Cluster) apply(ctx context.Context, o flux.Object, manager string, dryR
 // absorb hands the fields of the absorbed managers to fluxManager.
 func (c *Cluster) absorb(ctx context.Context, o flux.Object) error {
 	return c.rewrite(ctx, o, func(live flux.Object) ([]ssa.JSONPatch, error) {
-		if flux.Has(o, flux.SSA, "merge") || flux.Has(live, flux.SSA, "merge") {
+		if merges(o, live) {
 			return nil, nil
 		}
 		patches, err := ssa.PatchReplaceFieldsManagers(live, absorbed, fluxManager)

@@ -65,13 +65,17 @@ var regularGroups = []string{
 	"rbac.authorization.k8s.io", "scheduling.k8s.io",
 }
 
+func isRegular(kind schema.GroupVersionKind) bool {
+	return slices.Contains(regularGroups, kind.Group) || flux.IsAPIGroup(kind.Group)
+}
+
 func regular(kind schema.GroupVersionKind) schema.GroupVersionResource {
 	resource, _ := meta.UnsafeGuessKindToResource(kind)
 	return resource
 }
 
 func (c *Cluster) resource(ctx context.Context, kind schema.GroupVersionKind) (schema.GroupVersionResource, error) {
-	if slices.Contains(regularGroups, kind.Group) || flux.IsAPIGroup(kind.Group) {
+	if isRegular(kind) {
 		return regular(kind), nil
 	}
 	if _, known := c.plurals.Load(kind); !known {

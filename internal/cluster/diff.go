@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fluxstrap/fluxstrap/internal/flux"
 )
@@ -23,15 +24,14 @@ type Delta struct {
 // Where the credentials may not do even that, it compares locally and says so.
 func (c *Cluster) Diff(ctx context.Context, desired []flux.Object, known *Installation) (deltas []Delta, comparedLocally bool, err error) {
 	var forbidden atomic.Bool
-	compare := func(changingKinds map[flux.ID]bool) func(context.Context, flux.Object) ([]Delta, error) {
+	compare := func(changingKinds map[schema.GroupKind]bool) func(context.Context, flux.Object) ([]Delta, error) {
 		return func(ctx context.Context, o flux.Object) ([]Delta, error) {
 			live, err := c.liveForm(ctx, o, known)
 			if err != nil || leftAlone(o, live) {
 				return nil, err
 			}
 			// The server judges by the CRD that it has now, and keeps every stored version.
-			kind := o.GroupVersionKind()
-			local := changingKinds[flux.ID{Group: kind.Group, Kind: kind.Kind}] || len(DroppedVersions(o, live)) > 0
+			local := changingKinds[o.GroupVersionKind().GroupKind()] || len(DroppedVersions(o, live)) > 0
 			var predicted flux.Object
 			if !local {
 				predicted, err = c.predict(ctx, o, live)
@@ -60,11 +60,11 @@ func (c *Cluster) Diff(ctx context.Context, desired []flux.Object, known *Instal
 	if err != nil {
 		return nil, false, err
 	}
-	changingKinds := map[flux.ID]bool{}
+	changingKinds := map[schema.GroupKind]bool{}
 	for _, delta := range deltas {
 		if flux.Is(delta.Desired, flux.CRD) {
 			kind := flux.View[flux.Definition](delta.Desired).Kind()
-			changingKinds[flux.ID{Group: kind.Group, Kind: kind.Kind}] = delta.Live == nil || !sameDefinition(delta.Desired, delta.Live)
+			changingKinds[kind.GroupKind()] = delta.Live == nil || !sameDefinition(delta.Desired, delta.Live)
 		}
 	}
 	sync, err := gather(ctx, flux.Filter(desired, isSync), compare(changingKinds))
@@ -102,7 +102,7 @@ func (c *Cluster) predict(ctx context.Context, desired, live flux.Object) (flux.
 		return nil, nil
 	case err != nil:
 		return nil, err
-	case live != nil && !flux.Has(desired, flux.SSA, "merge") && !flux.Has(live, flux.SSA, "merge"):
+	case live != nil && !merges(desired, live):
 		return predicted, removeAbsorbed(predicted)
 	}
 	return predicted, nil

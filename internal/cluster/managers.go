@@ -28,6 +28,11 @@ var absorbed = []ssa.FieldManager{
 	{Name: "flux", ExactMatch: true, OperationType: metav1.ManagedFieldsOperationApply},
 }
 
+// merges reports whether Flux is told to leave other managers their fields, so that none is absorbed.
+func merges(desired, live flux.Object) bool {
+	return flux.Has(desired, flux.SSA, "merge") || flux.Has(live, flux.SSA, "merge")
+}
+
 func isAbsorbed(entry metav1.ManagedFieldsEntry) bool {
 	return entry.Subresource == "" && slices.ContainsFunc(absorbed, func(m ssa.FieldManager) bool {
 		return entry.Operation == m.OperationType && (entry.Manager == m.Name || !m.ExactMatch && strings.HasPrefix(entry.Manager, m.Name))

@@ -31,7 +31,7 @@ func (r Rights) Add(kind schema.GroupVersionKind, namespace string, verbs ...str
 // AddFor records verbs on the built-in and Flux kinds among objects.
 func (r Rights) AddFor(objects []flux.Object, verbs ...string) {
 	for _, o := range objects {
-		if kind := o.GroupVersionKind(); slices.Contains(regularGroups, kind.Group) || flux.IsAPIGroup(kind.Group) {
+		if kind := o.GroupVersionKind(); isRegular(kind) {
 			r.Add(kind, o.GetNamespace(), verbs...)
 		}
 	}

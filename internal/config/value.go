@@ -77,6 +77,12 @@ func parseBoolean(s string) (bool, error) {
 	return false, fmt.Errorf("%q is neither true nor false", s)
 }
 
+// IsBoolean reports whether a switch takes a word as its value.
+func IsBoolean(word string) bool {
+	_, err := parseBoolean(word)
+	return err == nil
+}
+
 func boolean(field *bool) Value {
 	value := parsed(field, parseBoolean)
 	value.Boolean = true

@@ -2,7 +2,6 @@ package phase
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"github.com/fluxstrap/fluxstrap/internal/plan"
 	"github.com/fluxstrap/fluxstrap/internal/render"
 	"github.com/fluxstrap/fluxstrap/internal/report"
+	"github.com/fluxstrap/fluxstrap/internal/suggest"
 )
 
 func objectChange(action plan.Action, o flux.Object, diff, reason string) plan.Change {
@@ -49,9 +49,8 @@ func shortDiffs(changes plan.Plan) string {
 
 // sorted puts changes in the order in which they happen: Git, the host, the cluster.
 func sorted(changes plan.Plan) plan.Plan {
-	order := []plan.Target{plan.Git, plan.Host, plan.Cluster}
 	slices.SortStableFunc(changes, func(a, b plan.Change) int {
-		return cmp.Or(slices.Index(order, a.Target)-slices.Index(order, b.Target), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(slices.Index(plan.Targets, a.Target)-slices.Index(plan.Targets, b.Target), cmp.Compare(a.Name, b.Name))
 	})
 	return changes
 }
@@ -59,10 +58,8 @@ func sorted(changes plan.Plan) plan.Plan {
 // listed names objects, one on a line, as far as a message can hold them.
 func listed(lines []string) string {
 	const maxLines = 50
-	if slices.Sort(lines); len(lines) > maxLines {
-		lines = append(lines[:maxLines], fmt.Sprintf("and %d more", len(lines)-maxLines))
-	}
-	return "\n  " + strings.Join(lines, "\n  ") + "\n"
+	slices.Sort(lines)
+	return "\n  " + strings.Join(suggest.First(lines, maxLines), "\n  ") + "\n"
 }
 
 func names(objects []flux.Object) []string {

@@ -31,7 +31,7 @@ func (r *run) planCommit(ctx context.Context, c commit) (plan.Plan, error) {
 	if len(c.files) == 0 {
 		return nil, nil
 	}
-	if _, err := r.signer(); err != nil {
+	if err := r.loadSigningKey(); err != nil {
 		return nil, err
 	}
 	// A plan is often given a token that can only read.
@@ -63,18 +63,19 @@ func (r *run) planCommit(ctx context.Context, c commit) (plan.Plan, error) {
 	return plan.Plan{change}, nil
 }
 
-func (r *run) signer() (gitrepo.Signer, error) {
-	if r.Config.Git.SigningKey == nil {
-		return nil, nil
+// loadSigningKey opens the key once, which with a passphrase is slow on purpose.
+func (r *run) loadSigningKey() (err error) {
+	if g := r.Config.Git; g.SigningKey != nil && r.signer == nil {
+		r.signer, err = gitrepo.NewSigner(g.SigningKey, g.SigningKeyPassphrase)
 	}
-	return gitrepo.NewSigner(r.Config.Git.SigningKey, r.Config.Git.SigningKeyPassphrase)
+	return err
 }
 
 func (r *run) send(ctx context.Context, c commit, update gitrepo.Update) (head string, err error) {
-	if update.Signer, err = r.signer(); err != nil {
+	if err := r.loadSigningKey(); err != nil {
 		return "", err
 	}
-	update.Base, update.Files, update.Author = c.tip.Snapshot, c.files, r.Config.Git.Author
+	update.Base, update.Files, update.Author, update.Signer = c.tip.Snapshot, c.files, r.Config.Git.Author, r.signer
 	update.Message = cmp.Or(r.Config.Git.Message, update.Message)
 	head, pushed, err := r.repo.Push(ctx, update)
 	if pushed {

@@ -73,7 +73,7 @@ func (r *run) connect(ctx context.Context) error {
 	}
 	r.Log.Infof("Cluster: %s, Kubernetes %s", r.access.REST.Host, r.access.ServerVersion)
 	if path := c.Cluster.KubeconfigOut; path != "" {
-		if err := cmp.Or(r.access.WriteFile(ctx, path), r.Wrote(path)); err != nil {
+		if err := cmp.Or(r.access.WriteFile(ctx, path), r.WroteKubeconfig()); err != nil {
 			return err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/fluxstrap/fluxstrap/internal/ci"
 	"github.com/fluxstrap/fluxstrap/internal/cluster"
 	"github.com/fluxstrap/fluxstrap/internal/config"
+	"github.com/fluxstrap/fluxstrap/internal/gitrepo"
 	"github.com/fluxstrap/fluxstrap/internal/kubeconfig"
 	"github.com/fluxstrap/fluxstrap/internal/plan"
 	"github.com/fluxstrap/fluxstrap/internal/release"
@@ -26,8 +27,8 @@ type Deps struct {
 	Secrets  *secret.Set
 	Log      ci.Log
 	Releases release.Finder
-	// Wrote hears of a file that the run made for later steps.
-	Wrote func(path string) error
+	// WroteKubeconfig is called once kubeconfig-out is written.
+	WroteKubeconfig func() error
 }
 
 // run is one command on its way.
@@ -39,6 +40,7 @@ type run struct {
 	cluster *cluster.Cluster      // nil if there is none
 	live    *cluster.Installation // empty if there is no cluster
 	repo    *repository.Repository
+	signer  gitrepo.Signer // nil without signing-key
 
 	// components renders gotk-components.yaml, once for each version.
 	components map[string]func() ([]byte, error)

@@ -13,6 +13,9 @@ const (
 	Cluster Target = "cluster"
 )
 
+// Targets lists them in the order in which changes happen.
+var Targets = []Target{Git, Host, Cluster}
+
 // Action is what happens to a file, an object or something at the Git host.
 type Action string
 

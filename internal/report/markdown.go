@@ -75,7 +75,7 @@ func fold(title string, length int) string {
 
 func counts(changes plan.Plan) string {
 	table := "| | create | update | delete | keep |\n|---|--:|--:|--:|--:|\n"
-	for _, target := range []plan.Target{plan.Git, plan.Host, plan.Cluster} {
+	for _, target := range plan.Targets {
 		var of plan.Plan
 		for _, change := range changes {
 			if change.Target == target {

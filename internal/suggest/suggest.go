@@ -1,4 +1,4 @@
-// Package suggest finds what a mistyped name was meant to be.
+// Package suggest picks the names that a message offers: what a mistyped one was meant to be, or the start of a long list.
 package suggest
 
 import (
@@ -31,6 +31,14 @@ func DidYouMean(name string, candidates []string) string {
 		}
 	}
 	return ""
+}
+
+// First returns up to n names, and then how many more there are.
+func First(names []string, n int) []string {
+	if len(names) <= n {
+		return names
+	}
+	return append(names[:n:n], fmt.Sprintf("and %d more", len(names)-n))
 }
 
 // distance is Levenshtein's, without regard to letter case.

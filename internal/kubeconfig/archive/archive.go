@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/fluxstrap/fluxstrap/internal/kubeconfig"
+	"github.com/fluxstrap/fluxstrap/internal/suggest"
 )
 
 // MaxSize limits an artifact, and also how much of it is unpacked.
@@ -105,11 +106,8 @@ func unpack(file *zip.File) ([]byte, error) {
 func list(files []*zip.File) string {
 	const maxListed = 20
 	var names []string
-	for _, file := range files[:min(len(files), maxListed)] {
+	for _, file := range files {
 		names = append(names, file.Name)
 	}
-	if len(files) > maxListed {
-		names = append(names, fmt.Sprintf("and %d more", len(files)-maxListed))
-	}
-	return strings.Join(names, ", ")
+	return strings.Join(suggest.First(names, maxListed), ", ")
 }

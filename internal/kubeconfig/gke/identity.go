@@ -77,10 +77,7 @@ func keyless(deps kubeconfig.Deps, provider string) (kubeconfig.Tokens, error) {
 	if assertion == nil {
 		return nil, errors.New("GOOGLE_WORKLOAD_IDENTITY_PROVIDER needs " + oauth.HowToGetOne)
 	}
-	file := credentialsFile{
-		Audience: audience, SubjectTokenType: "urn:ietf:params:oauth:token-type:jwt",
-		TokenURL: endpoint(deps, "sts") + "/v1/token",
-	}
+	file := credentialsFile{Audience: audience, SubjectTokenType: "urn:ietf:params:oauth:token-type:jwt"}
 	if account := deps.Getenv("GOOGLE_SERVICE_ACCOUNT", "GCP_SERVICE_ACCOUNT"); account != "" {
 		file.ImpersonationURL = impersonationURL(deps, account)
 	}

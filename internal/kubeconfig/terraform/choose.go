@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/fluxstrap/fluxstrap/internal/kubeconfig"
+	"github.com/fluxstrap/fluxstrap/internal/suggest"
 )
 
 // rank orders the places that hold one cluster's kubeconfig, the best first.
@@ -119,11 +120,8 @@ func filter(all []candidate, keep func(candidate) bool) []candidate {
 func addresses(candidates []candidate) string {
 	const maxListed = 30
 	var list []string
-	for _, c := range candidates[:min(len(candidates), maxListed)] {
+	for _, c := range candidates {
 		list = append(list, c.address)
 	}
-	if len(candidates) > maxListed {
-		list = append(list, fmt.Sprintf("and %d more", len(candidates)-maxListed))
-	}
-	return strings.Join(list, ", ")
+	return strings.Join(suggest.First(list, maxListed), ", ")
 }
